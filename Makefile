@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test golden clean
+
+run: .venv/installed
+	$(BIN)/tilec compile examples/softmax.tile -o .venv/softmax.ptx
+	$(BIN)/tilec run examples/softmax.tile
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto
+
+golden: .venv/installed
+	$(BIN)/pytest -q tests/test_golden.py --update-golden
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

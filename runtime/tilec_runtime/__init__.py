@@ -1,0 +1,1 @@
+"""Launches compiled kernels. Never imports the compiler, lark or LLVM."""

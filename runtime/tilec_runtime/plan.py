@@ -1,0 +1,68 @@
+"""A compiled kernel's launch plan: plain data, from which every launcher is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tilec_runtime.errors import Span
+
+Expr: TypeAlias = int | float | tuple[Any, ...]
+"""A host expression: a number, or a tuple of an operator's name and its operands.
+
+Leaves, where `i` and `j` are positions in `LaunchPlan.parameters`:
+`("address", i)`, `("extent", i, axis)`, `("stride", i, axis)` in elements, `("scalar", i)`,
+`("grid", axis)`, `("overlap", i, j)` and `("self_overlap", i)`.
+
+Operators, with Python's meaning on unbounded integers, except that dividing by zero gives 0:
+`add sub mul floordiv mod cdiv min max gcd shl shr and or xor lt le eq ne` take two operands,
+`neg abs not` one, and `select` a condition and two choices.
+"""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A run-time argument. Constants are compiled in, and are not parameters."""
+
+    name: str
+    dtype: str
+    """A short dtype name. A Python int is `index`, and a Python float `f64`."""
+    rank: int | None = None
+    """None for a scalar."""
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    """A promise that the arguments must keep. Breaking it is the caller's error."""
+
+    condition: Expr
+    message: str
+    shown: tuple[tuple[str, Expr], ...] = ()
+    """Labelled values that the error lists after the message."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch of a PTX entry point, on a one-dimensional grid of physical blocks."""
+
+    entry: str
+    blocks: Expr
+    """Nothing is launched when this is zero."""
+    threads: int
+    shared_bytes: int
+    arguments: tuple[tuple[str, Expr], ...]
+    """Each PTX parameter's dtype (`i32`, `i64`, `u64` or `f64`) and value."""
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    name: str
+    parameters: tuple[Parameter, ...]
+    grid: tuple[Expr, Expr, Expr] | None
+    """The logical grid that the kernel declares. With None, the caller gives it."""
+    guards: tuple[Expr, ...]
+    """The class of arguments that this code was specialised for. Others need another plan."""
+    checks: tuple[Check, ...]
+    launches: tuple[Launch, ...]

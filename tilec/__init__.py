@@ -1,0 +1,1 @@
+"""A compiler for a small GPU tile language."""

@@ -1,0 +1,1 @@
+"""From source text or a Python function to Tile IR."""

@@ -1,0 +1,96 @@
+"""Builds IR, folding and sharing operations as they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Constant, Op, OpKind, Region, Value
+from tilec.ir.types import Type
+from tilec_runtime.errors import Span, TileError
+
+_current: ContextVar[Builder] = ContextVar("builder")
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.region = Region()
+        self.span: Span | None = None
+        self.count = 0
+        """Operations requested so far, folded or not."""
+        self._known: list[dict[object, Op]] = [{}]
+
+    @contextmanager
+    def active(self) -> Iterator[Region]:
+        """Make this the builder that `emit` uses."""
+        token = _current.set(self)
+        try:
+            yield self.region
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self.region = self.region, region
+        self._known.append({})
+        try:
+            yield region
+        finally:
+            self._known.pop()
+            self.region = outer
+
+    def emit(
+        self,
+        kind: OpKind,
+        operands: Sequence[Value],
+        types: Sequence[Type],
+        attrs: dict[str, Any],
+        regions: Sequence[Region] = (),
+    ) -> list[Value]:
+        self.count += 1
+        key = (kind, *operands, *types, *attrs.items()) if kind.pure else None
+        if key is not None:
+            for known in self._known:
+                if key in known:
+                    return known[key].results
+        op = Op(kind, list(operands), attrs, self.span, regions=list(regions))
+        op.results = [Value(type, op) for type in types]
+        for region in regions:
+            for param in region.params:
+                param.op = op
+        if types and (fact := derived_fact(op)) is not None:
+            op.result.fact = fact
+            if fact.low == fact.high and key is not None:
+                return [Constant(types[0], (fact.low,))]
+        if (simpler := kind.simplify(op)) is not None:
+            return [simpler]
+        self.region.ops.append(op)
+        if key is not None:
+            self._known[-1][key] = op
+        return op.results
+
+
+def derived_fact(op: Op) -> Fact | None:
+    """The fact about an op's first result that its rule gives, after wrap-around."""
+    dtype = op.result.dtype
+    fact = None if dtype.is_float else op.kind.fact(op)
+    return None if fact is None else fact.wrapped(dtype)
+
+
+def builder() -> Builder:
+    try:
+        return _current.get()
+    except LookupError:
+        raise TileError("tile operations work only inside a kernel") from None
+
+
+def emit(kind: OpKind, operands: Sequence[Value], type: Type, **attrs: Any) -> Value:
+    """Emit an operation that has one result."""
+    return builder().emit(kind, operands, (type,), attrs)[0]
+
+
+def emit_statement(kind: OpKind, operands: Sequence[Value], **attrs: Any) -> None:
+    builder().emit(kind, operands, (), attrs)

@@ -1,0 +1,76 @@
+"""Structured control flow, for both IR levels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilec.ir import facts
+from tilec.ir.builder import builder
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Flow, Op, OpKind, Region, Value
+
+
+class Control(OpKind):
+    """An op with regions. What it carries comes last in its operands, parameters and yields."""
+
+    pure = False
+    repeats = False
+
+    def flows(self, op: Op) -> list[Flow]:
+        flows = []
+        for back, result in enumerate(op.results, -len(op.results)):
+            sources = [region.yields[back] for region in op.regions]
+            targets = [result]
+            if self.repeats:
+                sources.insert(0, op.operands[back])
+                targets.append(op.regions[0].params[back])
+            flows.append(Flow(tuple(sources), tuple(targets)))
+        return flows
+
+    def controls(self, op: Op) -> list[Value]:
+        """The values that decide which regions run, and how often."""
+        carried = len(op.results) if self.repeats else 0
+        yielded = [v for r in op.regions for v in r.yields[: len(r.yields) - len(op.results)]]
+        return [*op.operands[: len(op.operands) - carried], *yielded]
+
+
+class Loop(Control):
+    repeats = True
+
+
+IF = Control("if")
+"""Operand: a condition. Two regions, which yield the results."""
+FOR = Loop("for")
+"""Operands: begin, end, initial values. The region takes a counter that steps by one."""
+WHILE = Loop("while")
+"""Operands: whether to start, initial values. The region first yields whether to go on."""
+
+
+def counter_fact(begin: Value, end: Value) -> Fact:
+    last = facts.sub(end.fact, Fact(1, 1))
+    return Fact(begin.fact.low, max(last.high, begin.fact.low))
+
+
+def emit_control(kind: Control, operands: Sequence[Value], *regions: Region) -> list[Value]:
+    yields = regions[0].yields[1:] if kind is WHILE else regions[0].yields
+    results = builder().emit(kind, operands, [value.type for value in yields], {}, regions)
+    if kind is IF:
+        for result, a, b in zip(results, yields, regions[1].yields, strict=True):
+            result.fact = a.fact.either(b.fact)
+    return results
+
+
+def build_region(body: Callable[..., Sequence[Value] | None], *params: Value) -> Region:
+    with builder().inside(Region(list(params))) as region:
+        region.yields = list(body(*params) or ())
+    return region
+
+
+def if_else(
+    condition: Value,
+    then: Callable[[], Sequence[Value] | None],
+    otherwise: Callable[[], Sequence[Value] | None] = lambda: (),
+) -> list[Value]:
+    if condition.number is not None:
+        return list((then() if condition.number else otherwise()) or ())
+    return emit_control(IF, [condition], build_region(then), build_region(otherwise))

@@ -1,0 +1,75 @@
+"""Rebuilds a region op by op. A pass overrides the steps in which it differs from a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tilec.ir.builder import Builder, builder
+from tilec.ir.nodes import Op, Region, Value
+from tilec.ir.types import Type
+
+
+class Rewriter:
+    def __init__(self) -> None:
+        self.values: dict[Value, Value] = {}
+
+    def run(self, body: Region) -> Region:
+        with Builder().active() as new:
+            self.inline(body)
+        return new
+
+    def __getitem__(self, old: Value) -> Value:
+        return self.values.get(old, old)
+
+    def inline(self, region: Region) -> None:
+        """Rewrite a region's operations into the region being built."""
+        current = builder()
+        for op in region.ops:
+            current.span = op.span
+            results = self.rewrite(op)
+            if results is not None:
+                self.bind(op.results, results)
+
+    def bind(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
+        self.values.update(zip(olds, news, strict=True))
+
+    def rewrite(self, op: Op) -> Sequence[Value] | None:
+        """The values that replace the op's results, or None to leave them unbound."""
+        return self.copy(op)
+
+    def type_of(self, old: Value) -> Type:
+        return old.type
+
+    def flowing(self, old: Value, target: Value) -> Value:
+        """The new form of `old`, where it flows into the old value `target`."""
+        return self[old]
+
+    def copy(self, op: Op) -> list[Value]:
+        regions = [self.region(region, op) for region in op.regions]
+        builder().span = op.span
+        carried = op.results if op.regions and op.regions[0].params else []
+        types = [self.type_of(result) for result in op.results]
+        results = builder().emit(op.kind, self._tail(op.operands, carried), types, op.attrs, regions)
+        for old, new in zip(op.results, results, strict=True):
+            if op.regions:
+                new.fact = new.fact.both(old.fact)
+        return results
+
+    def region(self, old: Region, owner: Op) -> Region:
+        with builder().inside(self.parameters(old)) as new:
+            self.inline(old)
+            new.yields = self._tail(old.yields, owner.results)
+        return new
+
+    def parameters(self, old: Region) -> Region:
+        """An empty region whose parameters stand for those of `old`."""
+        new = Region([Value(self.type_of(param)) for param in old.params])
+        for before, after in zip(old.params, new.params, strict=True):
+            after.fact = before.fact
+        self.bind(old.params, new.params)
+        return new
+
+    def _tail(self, olds: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
+        """New forms of `olds`, whose last values flow into `targets`."""
+        split = len(olds) - len(targets)
+        return [*(self[old] for old in olds[:split]), *map(self.flowing, olds[split:], targets)]

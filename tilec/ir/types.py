@@ -1,0 +1,73 @@
+"""Element types, and the types of IR values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. In a kernel, calling one converts: `f32(x)`."""
+
+    name: str
+    kind: Literal["bool", "signed", "unsigned", "float"]
+    bits: int
+    precision: int = 0
+    """A float's significant bits, the hidden one included."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def size(self) -> int:
+        """Bytes in memory."""
+        return max(self.bits // 8, 1)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer or bool."""
+        if self.kind == "signed":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+
+bool_ = DType("bool", "bool", 1)
+i8, i16, i32, i64 = (DType(f"i{bits}", "signed", bits) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (DType(f"u{bits}", "unsigned", bits) for bits in (8, 16, 32, 64))
+f16 = DType("f16", "float", 16, 11)
+bf16 = DType("bf16", "float", 16, 8)
+f32 = DType("f32", "float", 32, 24)
+f64 = DType("f64", "float", 64, 53)
+index = DType("index", "signed", 64)
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (bool_, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index)
+}
+UNSIGNED = {8: u8, 16: u16, 32: u32, 64: u64}
+
+Shape = tuple[int, ...]
+
+
+class Type(NamedTuple):
+    """In Tile IR, a tile of the block. In Thread IR, a scalar or a row of a thread's registers."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape) if self.shape else ''}"
