@@ -1,0 +1,132 @@
+"""Turns a plan's host expressions into Python functions.
+
+Only numbers and the templates below enter the source, never a name or any other text of a plan.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from tilec_runtime.arguments import Arguments
+from tilec_runtime.errors import TileError
+from tilec_runtime.overlap import overlap, self_overlap
+from tilec_runtime.plan import Expr
+
+Grid: TypeAlias = tuple[int, int, int]
+
+MAX_SHIFT = 1 << 16
+"""Bounds the memory that a left shift of an unbounded integer takes."""
+
+_LEAVES = {
+    "address": "arguments[{0}].address",
+    "extent": "arguments[{0}].shape[{1}]",
+    "stride": "arguments[{0}].strides[{1}]",
+    "scalar": "arguments[{0}]",
+    "grid": "grid[{0}]",
+    "overlap": "overlap(arguments[{0}], arguments[{1}])",
+    "self_overlap": "self_overlap(arguments[{0}])",
+}
+
+# Both choices of a select are computed, so a zero divisor or a negative shift must not raise.
+# They give what they give in a kernel.
+_OPERATORS = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "floordiv": "{0} // {1} if {1} else 0",
+    "mod": "{0} % {1} if {1} else 0",
+    "cdiv": "-(-{0} // {1}) if {1} else 0",
+    "min": "{1} if {1} < {0} else {0}",
+    "max": "{1} if {1} > {0} else {0}",
+    "gcd": "gcd({0}, {1})",
+    "shl": "shift_left({0}, {1})",
+    "shr": "{0} >> {1} if {1} >= 0 else -({0} < 0)",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "neg": "-{0}",
+    "abs": "abs({0})",
+    "not": "not {0}",
+    "select": "{1} if {0} else {2}",
+}
+
+
+class FunctionWriter:
+    """Writes a function of `(arguments, grid)` as straight-line code, computing each value once."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._variables: dict[str, str] = {}
+        # Hashing a tuple would walk a shared operand once for each use, so go by identity.
+        self._visited: dict[int, tuple[Expr, str]] = {}
+
+    def value(self, expr: Expr) -> str:
+        """Writes the lines that compute `expr`, and returns a variable or literal that holds it."""
+        if not isinstance(expr, tuple):
+            return _literal(expr)
+        if id(expr) not in self._visited:
+            name, *operands = expr
+            if name in _LEAVES:
+                source = _LEAVES[name].format(*map(operator.index, operands))
+            else:
+                source = _OPERATORS[name].format(*[self.value(operand) for operand in operands])
+            if source not in self._variables:
+                self._variables[source] = f"v{len(self._variables)}"
+                self.line(f"{self._variables[source]} = {source}")
+            self._visited[id(expr)] = expr, self._variables[source]
+        return self._visited[id(expr)][1]
+
+    def line(self, statement: str) -> None:
+        self._lines.append(statement)
+
+    def returning(self, result: str) -> Callable[..., Any]:
+        body = "".join(f"    {line}\n" for line in self._lines)
+        return _define(f"def generated(arguments, grid):\n{body}    return {result}\n")
+
+
+def tuple_source(items: Iterable[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def evaluate(expr: Expr, arguments: Arguments, grid: Grid) -> Any:
+    """The value of `expr`. Only the arguments that it names are read."""
+    writer = FunctionWriter()
+    return writer.returning(writer.value(expr))(arguments, grid)
+
+
+def _literal(number: float) -> str:
+    if isinstance(number, bool):
+        return repr(number)
+    if isinstance(number, float):
+        return f"({float(number)!r})"
+    # Python limits the length of decimal integers.
+    return f"({operator.index(number):#x})"
+
+
+def _shift_left(value: int, count: int) -> int:
+    if count > MAX_SHIFT:
+        raise TileError(f"a shift by {count} bits is too large to work out before the launch")
+    return value << count if count >= 0 else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _define(source: str) -> Callable[..., Any]:
+    scope: dict[str, Any] = {
+        "gcd": math.gcd,
+        "inf": math.inf,
+        "nan": math.nan,
+        "overlap": overlap,
+        "self_overlap": self_overlap,
+        "shift_left": _shift_left,
+    }
+    exec(compile(source, "<launch plan>", "exec"), scope)
+    function: Callable[..., Any] = scope.pop("generated")
+    return function

@@ -1,0 +1,206 @@
+"""Checks and launches one compiled kernel, by functions generated from its plan."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from tilec_runtime.arguments import Arguments
+from tilec_runtime.driver import get_device
+from tilec_runtime.dtypes import ITEM_SIZES
+from tilec_runtime.errors import TileError
+from tilec_runtime.expressions import FunctionWriter, Grid, evaluate, tuple_source
+from tilec_runtime.modules import LaunchValues, Module
+from tilec_runtime.placement import choose_streams, placement
+from tilec_runtime.plan import Check, Expr, LaunchPlan
+from tilec_runtime.staging import staged
+from tilec_runtime.streams import (
+    LEGACY_STREAM,
+    current_stream,
+    is_capturing,
+    order,
+    stream_handle,
+)
+
+_NO_GRID = (0, 0, 0)
+
+
+class Launcher:
+    """Runs a plan. `ptx` is first called when the code is loaded on a GPU.
+
+    A launch is `grid`, `accepts`, `check` and then `launch`, which repeats none of the others.
+    """
+
+    def __init__(self, plan: LaunchPlan, ptx: Callable[[], str]) -> None:
+        self.plan = plan
+        self._ptx = ptx
+        self._modules: dict[int | None, Module] = {}
+        self._loading = threading.Lock()
+        self._checks = (*_scalar_range_checks(plan), *plan.checks)
+        self._written = [at for at, parameter in enumerate(plan.parameters) if parameter.written]
+        self._declared_grid = _grid_function(plan)
+        self._first_failure = _first_failure_function(self._checks)
+        self._representative = _representative_function(plan)
+
+        self.accepts: Callable[[Arguments, Grid], bool] = _guard_function(plan)
+        """Whether the arguments are of the class that the code was specialised for."""
+        self.values: Callable[[Arguments, Grid], list[LaunchValues]] = _values_function(plan)
+        """The blocks and parameter values of each of the plan's launches."""
+
+    def grid(self, arguments: Arguments, given: object = None) -> Grid:
+        """The grid that the caller gave, or else the one that the kernel declares."""
+        if given is None:
+            if self._declared_grid is None:
+                raise TileError(
+                    f"kernel '{self.plan.name}' declares no grid, so the launch must give one, "
+                    f"as in {self.plan.name}[(blocks,)](...)"
+                )
+            given = self._declared_grid(arguments, _NO_GRID)
+        return as_grid(given)
+
+    def check(self, arguments: Arguments, grid: Grid) -> None:
+        """Raises a `TileError` for the first promise that the arguments break."""
+        failed = self._first_failure(arguments, grid)
+        if failed is not None:
+            raise _broken(self._checks[failed], arguments, grid)
+        for position in self._written:
+            if arguments[position].readonly:
+                raise TileError(
+                    f"kernel '{self.plan.name}' writes to '{self.plan.parameters[position].name}', "
+                    "which is read-only; pass a writable array"
+                )
+
+    def launch(self, arguments: Arguments, grid: Grid, stream: object = None) -> None:
+        """Launches on a GPU. It waits for the kernel only if some arrays are on the host."""
+        array = self._representative(arguments, grid)
+        if array is not None:
+            module = self._modules.get(array.device)
+            if module is not None and module.device.is_current():
+                if stream is None:
+                    handle = current_stream(array.source, array.device) or LEGACY_STREAM
+                else:
+                    handle = stream_handle(stream)
+                module.enqueue(self.values(arguments, grid), handle)
+                return
+        self._launch_in_general(arguments, grid, stream)
+
+    def _launch_in_general(self, arguments: Arguments, grid: Grid, given: object) -> None:
+        ordinal = placement(arguments, [parameter.name for parameter in self.plan.parameters])
+        stream, others = choose_streams(arguments, given)
+        if not any(blocks for blocks, _ in self.values(arguments, grid)):
+            return
+        module = self._module_on(ordinal)
+        device = module.device
+        with device.current():
+            # A graph cannot depend on work outside it.
+            if others and is_capturing(device, stream):
+                others = set()
+            for other in others:
+                order(device, other, stream)
+            with staged(device, self.plan, arguments, stream) as on_device:
+                module.enqueue(self.values(on_device, grid), stream)
+            # The arrays' owners will read or free them on their own streams.
+            for other in others:
+                order(device, stream, other)
+
+    def _module_on(self, ordinal: int | None) -> Module:
+        device = get_device(ordinal)
+        with self._loading:
+            if device.ordinal not in self._modules:
+                self._modules[device.ordinal] = Module(device, self.plan, self._ptx())
+            return self._modules[device.ordinal]
+
+
+def as_grid(given: Any) -> Grid:
+    """An int, or a tuple of one to three, as three extents."""
+    extents = given if isinstance(given, (tuple, list)) else (given,)
+    try:
+        x, y, z = (*extents, 1, 1)[:3] if 0 < len(extents) < 3 else extents
+        grid = operator.index(x), operator.index(y), operator.index(z)
+    except (TypeError, ValueError):
+        raise TileError(f"a grid is an int or a tuple of 1 to 3 ints, not {given!r}") from None
+    if not 0 <= grid[0] | grid[1] | grid[2] < 1 << 63:
+        raise TileError(f"a grid's extents must be from 0 to 2**63 - 1, but they are {given!r}")
+    if type(x) is bool or type(y) is bool or type(z) is bool:
+        raise TileError(f"a grid holds ints, not bools: {given!r}")
+    return grid
+
+
+def enforce(check: Check, arguments: Arguments, grid: Grid) -> None:
+    """Raises a `TileError` if the arguments break this promise."""
+    if not evaluate(check.condition, arguments, grid):
+        raise _broken(check, arguments, grid)
+
+
+def _broken(check: Check, arguments: Arguments, grid: Grid) -> TileError:
+    shown = ", ".join(f"{label} = {evaluate(expr, arguments, grid)}" for label, expr in check.shown)
+    return TileError(f"{check.message} ({shown})" if shown else check.message, check.span)
+
+
+def _scalar_range_checks(plan: LaunchPlan) -> list[Check]:
+    checks = []
+    for position, parameter in enumerate(plan.parameters):
+        dtype = "i64" if parameter.dtype == "index" else parameter.dtype
+        if parameter.rank is None and dtype[0] in "iu":
+            count = 1 << 8 * ITEM_SIZES[dtype]
+            low = -count // 2 if dtype[0] == "i" else 0
+            value: Expr = ("scalar", position)
+            checks.append(
+                Check(
+                    ("and", ("le", low, value), ("lt", value, low + count)),
+                    f"argument '{parameter.name}' does not fit in {dtype}, "
+                    f"which holds {low} to {low + count - 1}",
+                    ((parameter.name, value),),
+                )
+            )
+    return checks
+
+
+def _grid_function(plan: LaunchPlan) -> Callable[..., Any] | None:
+    if plan.grid is None:
+        return None
+    writer = FunctionWriter()
+    return writer.returning(tuple_source(map(writer.value, plan.grid)))
+
+
+def _guard_function(plan: LaunchPlan) -> Callable[..., Any]:
+    writer = FunctionWriter()
+    for guard in plan.guards:
+        writer.line(f"if not {writer.value(guard)}: return False")
+    return writer.returning("True")
+
+
+def _first_failure_function(checks: tuple[Check, ...]) -> Callable[..., Any]:
+    writer = FunctionWriter()
+    for index, check in enumerate(checks):
+        writer.line(f"if not {writer.value(check.condition)}: return {index}")
+    return writer.returning("None")
+
+
+def _values_function(plan: LaunchPlan) -> Callable[..., Any]:
+    writer = FunctionWriter()
+    launches = []
+    for launch in plan.launches:
+        values = tuple_source(
+            f"float({writer.value(expr)})" if dtype == "f64" else writer.value(expr)
+            for dtype, expr in launch.arguments
+        )
+        launches.append(f"({writer.value(launch.blocks)}, {values})")
+    return writer.returning(f"[{', '.join(launches)}]")
+
+
+def _representative_function(plan: LaunchPlan) -> Callable[..., Any]:
+    """Gives an array whose device and library all share, if none has a stream of its own."""
+    writer = FunctionWriter()
+    arrays = [at for at, parameter in enumerate(plan.parameters) if parameter.rank is not None]
+    if not arrays:
+        return writer.returning("None")
+    writer.line(f"first = arguments[{arrays[0]}]")
+    writer.line("device, source = first.device, first.source")
+    writer.line("if first.stream: return None")
+    for position in arrays[1:]:
+        writer.line(f"a = arguments[{position}]")
+        writer.line("if a.device != device or a.source != source or a.stream: return None")
+    return writer.returning("first")

@@ -1,0 +1,111 @@
+"""Copies host arrays to a GPU for one launch, and the written ones back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tilec_runtime.arguments import Arguments, ArrayInfo
+from tilec_runtime.driver import Device, checked, cleanup
+from tilec_runtime.dtypes import ITEM_SIZES
+from tilec_runtime.errors import TileError
+from tilec_runtime.overlap import byte_span, raw_view, self_overlap
+from tilec_runtime.plan import LaunchPlan
+from tilec_runtime.streams import is_capturing
+
+ALIGNMENT = 256
+"""A copy keeps its address modulo this, so facts read from the host array stay true."""
+
+
+@dataclass
+class _Region:
+    """A run of host memory that is copied whole, so that its arrays still overlap on the GPU."""
+
+    low: int
+    high: int
+    positions: list[int] = field(default_factory=list)
+    offset: int = 0
+    """From the start of the device allocation."""
+
+
+@contextmanager
+def staged(
+    device: Device, plan: LaunchPlan, arguments: Arguments, stream: int
+) -> Iterator[Arguments]:
+    """Gives the arguments with each host array replaced by a copy on the GPU.
+
+    If there are any, leaving waits for the stream. The device's context must be current.
+    """
+    regions = _regions(arguments)
+    if not regions:
+        yield arguments
+        return
+    names = ", ".join(
+        f"'{plan.parameters[position].name}'" for region in regions for position in region.positions
+    )
+    if is_capturing(device, stream):
+        raise TileError(
+            f"a CUDA graph cannot capture kernel '{plan.name}' with host arrays ({names}); "
+            "move them to the GPU"
+        )
+
+    size = 0
+    for region in regions:
+        region.offset = size + (region.low - size) % ALIGNMENT
+        size = region.offset + region.high - region.low
+    cuda = device.cuda
+    # The driver aligns every allocation to at least ALIGNMENT.
+    base = int(checked(cuda.cuMemAlloc(size), f"allocating {size} bytes for copies of {names}"))
+    with cleanup(cuda.cuMemFree, base, doing=f"freeing the copies of {names}"):
+        moved = list(arguments)
+        for region in regions:
+            start = base + region.offset
+            result = cuda.cuMemcpyHtoDAsync(start, region.low, region.high - region.low, stream)
+            checked(result, f"copying {names} to the GPU for kernel '{plan.name}'")
+            for position in region.positions:
+                array = arguments[position]
+                address = array.address - region.low + start
+                moved[position] = replace(array, address=address, device=device.ordinal)
+        yield moved
+        checked(cuda.cuStreamSynchronize(stream), f"running kernel '{plan.name}'")
+        for parameter, array, copy in zip(plan.parameters, arguments, moved, strict=True):
+            if parameter.written and copy is not array:
+                _copy_back(device, copy, array, stream, parameter.name)
+
+
+def _regions(arguments: Arguments) -> list[_Region]:
+    spans = sorted(
+        (*byte_span(array), position)
+        for position, array in enumerate(arguments)
+        if isinstance(array, ArrayInfo) and array.device is None and 0 not in array.shape
+    )
+    regions: list[_Region] = []
+    for low, high, position in spans:
+        if not regions or regions[-1].high <= low:
+            regions.append(_Region(low, high))
+        regions[-1].high = max(regions[-1].high, high)
+        regions[-1].positions.append(position)
+    return regions
+
+
+def _copy_back(device: Device, copy: ArrayInfo, array: ArrayInfo, stream: int, name: str) -> None:
+    low, high = byte_span(array)
+
+    def fetch(destination: int) -> None:
+        doing = f"copying '{name}' from the GPU"
+        source = byte_span(copy)[0]
+        checked(device.cuda.cuMemcpyDtoHAsync(destination, source, high - low, stream), doing)
+        checked(device.cuda.cuStreamSynchronize(stream), doing)
+
+    if math.prod(array.shape) * ITEM_SIZES[array.dtype] == high - low and not self_overlap(array):
+        fetch(low)
+        return
+    # The gaps between the elements belong to others, who may have changed them meanwhile.
+    landing = np.empty(high - low, np.uint8)
+    fetch(landing.ctypes.data)
+    landed = replace(array, address=landing.ctypes.data + array.address - low, owner=landing)
+    raw_view(array)[...] = raw_view(landed)

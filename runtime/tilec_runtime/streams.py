@@ -1,0 +1,62 @@
+"""CUDA streams of any library as raw handles, and the ordering of work between them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tilec_runtime.driver import Device, checked, cleanup
+from tilec_runtime.errors import TileError
+
+LEGACY_STREAM = 1
+"""The default stream. Its other handle, 0, is ambiguous, and DLPack forbids it."""
+
+
+def stream_handle(stream: Any) -> int:
+    """The raw handle, never 0, of a stream that the caller gave."""
+    handle = stream
+    if hasattr(stream, "cuda_stream"):  # torch
+        handle = stream.cuda_stream
+    elif hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        match protocol() if callable(protocol) else protocol:
+            case (0, address):
+                handle = address
+    elif type(stream).__name__ in ("CUstream", "cudaStream_t"):  # older cuda-bindings
+        handle = int(stream)
+    elif type(stream).__module__ == "cupy.cuda.stream":  # older CuPy
+        handle = getattr(stream, "ptr", None)
+    if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 1 << 64:
+        raise TileError(
+            f"{stream!r} is not a CUDA stream; pass None, a stream of torch, CuPy or "
+            "cuda.bindings, an object with __cuda_stream__, or a raw handle"
+        )
+    return handle or LEGACY_STREAM
+
+
+def current_stream(library: str, ordinal: int) -> int | None:
+    """The library's current stream on this GPU, or None if it has no such notion."""
+    if library == "torch":
+        # The public torch.cuda.current_stream() takes longer than a whole launch.
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal) or LEGACY_STREAM
+    if library == "cupy":
+        return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr or LEGACY_STREAM
+    return None
+
+
+def is_capturing(device: Device, stream: int) -> bool:
+    """Whether work on `stream` goes into a graph instead of running."""
+    if stream == LEGACY_STREAM:
+        return False
+    result = device.cuda.cuStreamIsCapturing(device.stream_object(stream))
+    return bool(checked(result, "asking about the stream"))
+
+
+def order(device: Device, first: int, then: int) -> None:
+    """Makes later work on `then` wait for the work now on `first`. The host does not wait."""
+    cuda = device.cuda
+    doing = "ordering two streams"
+    event = checked(cuda.cuEventCreate(int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)), doing)
+    with cleanup(cuda.cuEventDestroy, event, doing=doing):
+        checked(cuda.cuEventRecord(event, first), doing)
+        checked(cuda.cuStreamWaitEvent(then, event, 0), doing)
