@@ -1,0 +1,120 @@
+"""The front end for kernels written in Python: a function in, syntax nodes out."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from types import FunctionType
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+from weakref import WeakKeyDictionary
+
+from tilec.frontend.python_source import function_syntax, remember_source
+from tilec.frontend.syntax import KernelSyntax, ParameterSyntax
+from tilec_runtime.errors import TileError
+
+__all__ = ["Constant", "capture", "constant_parameters", "function_syntax", "kernel_syntax"]
+
+
+class _CompileTime:
+    """The mark that `Constant` leaves in an annotation."""
+
+
+_T = TypeVar("_T")
+Constant: TypeAlias = Annotated[_T, _CompileTime]
+"""Annotates a kernel's parameter whose value is compiled in, as in `TILE: Constant[int]`."""
+
+
+_constants: WeakKeyDictionary[FunctionType, frozenset[str]] = WeakKeyDictionary()
+
+
+def capture(function: object) -> FunctionType:
+    """Keeps what may be gone by the first launch: the file's text, and local aliases of `Constant`.
+
+    A decorator calls this. It parses nothing.
+    """
+    if not isinstance(function, FunctionType):
+        kind = type(function).__name__
+        raise TileError(f"a kernel must be a plain Python function, not a `{kind}`")
+    remember_source(function)
+    constant_parameters(function)
+    return function
+
+
+def constant_parameters(function: FunctionType) -> frozenset[str]:
+    """The names of the parameters that are annotated with `Constant`."""
+    if function not in _constants:
+        annotations = function.__annotations__
+        quoted = any(isinstance(annotation, str) for annotation in annotations.values())
+        scope = _enclosing_locals(function) if quoted else {}
+        _constants[function] = frozenset(
+            name
+            for name, annotation in annotations.items()
+            if name != "return" and _is_constant(annotation, function.__globals__, scope)
+        )
+    return _constants[function]
+
+
+def kernel_syntax(function: object) -> KernelSyntax:
+    function = capture(function)
+    source, node = function_syntax(function)
+    if function.__code__.co_flags & inspect.CO_GENERATOR:
+        raise TileError("a kernel cannot be a generator; remove its `yield`", source.span(node))
+    if starred := node.args.vararg or node.args.kwarg:
+        message = f"a kernel cannot gather arguments in `{starred.arg}`; name each parameter"
+        raise TileError(message, source.span(starred))
+
+    positional = [*node.args.posonlyargs, *node.args.args]
+    last_first = (argument.arg for argument in reversed(positional))
+    defaults: dict[str, Any] = dict(
+        zip(last_first, reversed(function.__defaults__ or ()), strict=False)
+    )
+    defaults |= function.__kwdefaults__ or {}
+    constants = constant_parameters(function)
+    parameters = tuple(
+        ParameterSyntax(
+            argument,
+            constant=argument.arg in constants,
+            default=ast.copy_location(ast.Constant(defaults[argument.arg]), argument)
+            if argument.arg in defaults
+            else None,
+        )
+        for argument in (*positional, *node.args.kwonlyargs)
+    )
+    if isinstance(node, ast.Lambda):
+        body: list[ast.stmt] = [ast.copy_location(ast.Expr(node.body), node.body)]
+    else:
+        body = node.body
+    return KernelSyntax(function.__name__, source, source.span(node), parameters, tuple(body))
+
+
+def _enclosing_locals(function: FunctionType) -> dict[str, Any]:
+    """The variables of those running functions whose text encloses `function`."""
+    scope: dict[str, Any] = {}
+    inner = function.__code__
+    frame = inspect.currentframe()
+    while frame is not None:
+        if any(constant is inner for constant in frame.f_code.co_consts):
+            if frame.f_locals is not function.__globals__:
+                scope = {**frame.f_locals, **scope}
+            inner = frame.f_code
+        frame = frame.f_back
+    return scope
+
+
+def _is_constant(annotation: object, module: dict[str, Any], scope: dict[str, Any]) -> bool:
+    # Twice, because `from __future__ import annotations` quotes a quoted annotation again.
+    for _ in range(2):
+        if isinstance(text := annotation, str):
+            try:
+                annotation = eval(text, module, scope)
+            except Exception:
+                # Names imported only for a type checker do not exist at run time.
+                return re.match(r"(\w+\.)*Constant\b", text) is not None
+    return _has_mark(annotation)
+
+
+def _has_mark(annotation: object) -> bool:
+    if type(annotation).__name__ == "TypeAliasType":
+        annotation = annotation.__value__  # type: ignore[attr-defined]
+    return annotation is _CompileTime or any(map(_has_mark, get_args(annotation)))
