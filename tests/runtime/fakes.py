@@ -1,0 +1,242 @@
+"""Stand-ins for the CUDA driver and for the libraries that hold GPU arrays."""
+
+import ctypes
+import enum
+import struct
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+
+Status = enum.IntEnum(
+    "Status",
+    "CUDA_SUCCESS CUDA_ERROR_OUT_OF_MEMORY CUDA_ERROR_NO_DEVICE CUDA_ERROR_INVALID_CONTEXT "
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION CUDA_ERROR_ILLEGAL_ADDRESS "
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+    start=0,
+)
+OK = Status.CUDA_SUCCESS
+PRIMARY_CONTEXTS = (100, 101)
+
+
+class _Names:
+    def __getattr__(self, name):
+        return name
+
+
+class _ThreadState(threading.local):
+    def __init__(self):
+        self.contexts = []
+        self.mode = "CU_STREAM_CAPTURE_MODE_GLOBAL"
+
+
+class FakeCuda:
+    """`cuda.bindings.driver` with two GPUs, whose memory is the host's. It runs only `scale`."""
+
+    CUstream = int
+    CUevent_flags = SimpleNamespace(CU_EVENT_DISABLE_TIMING=2)
+    CUdevice_attribute = CUfunction_attribute = CUpointer_attribute = _Names()
+    CUjit_option = CUstreamCaptureMode = _Names()
+
+    def __init__(self):
+        self.thread = _ThreadState()
+        self.failures = {}
+        self.capturing = set()
+        self.allocations = {}
+        self.modules = []
+        self.events = []
+        self.launches = []
+        self.waits = []
+        self.shared_limit = None
+
+    def _status(self, call, disturbs_capture=False):
+        if not self.thread.contexts:
+            return Status.CUDA_ERROR_INVALID_CONTEXT
+        if disturbs_capture and self.capturing and not self.thread.mode.endswith("RELAXED"):
+            return Status.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+        return self.failures.get(call, OK)
+
+    def cuInit(self, flags):
+        return (self.failures.get("cuInit", OK),)
+
+    def cuDeviceGetCount(self):
+        return OK, len(PRIMARY_CONTEXTS)
+
+    def cuDeviceGet(self, ordinal):
+        return OK, ordinal
+
+    def cuDeviceGetName(self, length, device):
+        return OK, b"Fake GPU".ljust(length, b"\0")
+
+    def cuDeviceGetAttribute(self, key, device):
+        return OK, {"MAJOR": 9, "MINOR": 0, "OPTIN": 227 * 1024}[key.rpartition("_")[2]]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, PRIMARY_CONTEXTS[device]
+
+    def cuCtxGetCurrent(self):
+        return OK, self.thread.contexts[-1] if self.thread.contexts else 0
+
+    def cuCtxGetDevice(self):
+        return OK, self.thread.contexts[-1] % 2
+
+    def cuCtxPushCurrent(self, context):
+        self.thread.contexts.append(context)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.thread.contexts.pop()
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        previous, self.thread.mode = self.thread.mode, mode
+        return OK, previous
+
+    def cuPointerGetAttribute(self, key, address):
+        return OK, 1
+
+    def cuModuleLoadDataEx(self, image, count, options, values):
+        if status := self._status("cuModuleLoadDataEx", disturbs_capture=True):
+            log = values[options.index("CU_JIT_ERROR_LOG_BUFFER")]
+            log[:12] = b"the JIT log\n"
+            return status, None
+        self.modules.append(object())
+        return OK, self.modules[-1]
+
+    def cuModuleUnload(self, module):
+        if not (status := self._status("cuModuleUnload", disturbs_capture=True)):
+            self.modules.remove(module)
+        return (status,)
+
+    def cuModuleGetFunction(self, module, name):
+        return OK, name
+
+    def cuFuncSetAttribute(self, function, key, value):
+        self.shared_limit = value
+        return (OK,)
+
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, table, extra):
+        if status := self._status("cuLaunchKernel"):
+            return (status,)
+        pointers = (ctypes.c_void_p * 6).from_address(table)
+        count, x, x_stride, y, y_stride, alpha = (
+            struct.unpack_from(code, ctypes.string_at(pointer, 8))[0]
+            for code, pointer in zip("iQqQqd", pointers, strict=True)
+        )
+        values = [ctypes.c_float.from_address(x + 4 * i * x_stride).value for i in range(count)]
+        for i, value in enumerate(values):
+            ctypes.c_float.from_address(y + 4 * i * y_stride).value = alpha * value
+        context = self.thread.contexts[-1]
+        self.launches.append(SimpleNamespace(blocks=gx, stream=stream, context=context, x=x, y=y))
+        return (OK,)
+
+    def cuMemAlloc(self, size):
+        if status := self._status("cuMemAlloc"):
+            return status, None
+        memory = np.empty(size + 256, np.uint8)
+        address = memory.ctypes.data + -memory.ctypes.data % 256
+        self.allocations[address] = memory
+        return OK, address
+
+    def cuMemFree(self, address):
+        del self.allocations[address]
+        return (self._status("cuMemFree"),)
+
+    def cuMemcpyHtoDAsync(self, destination, source, size, stream):
+        ctypes.memmove(destination, source, size)
+        return (self._status("cuMemcpy"),)
+
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+
+    def cuStreamSynchronize(self, stream):
+        return (self._status("cuStreamSynchronize"),)
+
+    def cuStreamIsCapturing(self, stream):
+        return OK, int(stream in self.capturing)
+
+    def cuEventCreate(self, flags):
+        self.events.append(SimpleNamespace())
+        return OK, self.events[-1]
+
+    def cuEventRecord(self, event, stream):
+        event.stream = stream
+        return (OK,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.append((event.stream, stream))
+        return (OK,)
+
+    def cuEventDestroy(self, event):
+        self.events.remove(event)
+        return (OK,)
+
+
+class TorchDtype(str):
+    __module__ = "torch"
+
+
+TorchDtype.__name__ = "dtype"
+
+
+class TorchTensor:
+    def __init__(self, array, device="cuda:0", negated=False, layout="torch.strided"):
+        self.array, self.device, self.layout = array, device, layout
+        self.shape = array.shape
+        self.dtype = TorchDtype(f"torch.{array.dtype}")
+        self.is_cuda, self.is_cpu = device.startswith("cuda"), device == "cpu"
+        self.get_device = lambda: int(device[-1])
+        self.stride = lambda: tuple(stride // array.itemsize for stride in array.strides)
+        self.is_conj, self.is_neg = lambda: False, lambda: negated
+
+    def data_ptr(self):
+        if self.layout != "torch.strided":
+            raise RuntimeError("no storage")
+        return self.array.ctypes.data
+
+
+class CupyArray:
+    def __init__(self, array):
+        self.array = array
+        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
+        self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=0)
+
+
+class InterfaceArray:
+    """Offers only the CUDA array interface."""
+
+    def __init__(self, array, **entries):
+        self.array = array
+        self.__cuda_array_interface__ = array.__array_interface__ | entries
+
+
+class DLPackArray:
+    """Lays out a DLPack structure byte by byte, and counts the calls of its deleter."""
+
+    def __init__(self, array, device=(1, 0), major=1, flags=0, byte_offset=0, dtype=(2, 32, 1)):
+        self.array, self.device, self.major = array, device, major
+        self.streams = []
+        self.deleted = []
+        self._deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.deleted.append)
+        self._shape = np.array(array.shape, np.int64)
+        data = array.ctypes.data - byte_offset
+        tensor = struct.pack(
+            "PiiiBBHPPQ", data, *device, array.ndim, *dtype, self._shape.ctypes.data, 0, byte_offset
+        )
+        deleter = ctypes.cast(self._deleter, ctypes.c_void_p).value
+        if major is None:
+            self._name, packed = b"dltensor", tensor + struct.pack("PP", 0, deleter)
+        else:
+            header = struct.pack("IIPPQ", major, 0, 0, deleter, flags)
+            self._name, packed = b"dltensor_versioned", header + tensor
+        self.managed = ctypes.create_string_buffer(packed)
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, *, stream, **newer):
+        if newer and self.major is None:
+            raise TypeError("unexpected keyword argument")
+        self.streams.append(stream)
+        signature = (ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        new_capsule = ctypes.PYFUNCTYPE(*signature)(("PyCapsule_New", ctypes.pythonapi))
+        self.capsule = new_capsule(self.managed, self._name, None)
+        return self.capsule
