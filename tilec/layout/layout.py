@@ -182,7 +182,9 @@ def pick(tree: Tree, mode: int | slice) -> Tree:
 
 def concatenate(layouts: Iterable[Layout]) -> Layout:
     """The layout whose top-level modes are `layouts`."""
-    modes = list(layouts)
+    if not isinstance(layouts, Iterable):
+        raise LayoutError(f"expected a sequence of layouts, but got {layouts!r}")
+    modes = [as_layout(layout) for layout in layouts]
     return Layout([mode.shape for mode in modes], [mode.stride for mode in modes])
 
 
