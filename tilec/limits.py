@@ -6,6 +6,9 @@ MAX_SOURCE_BYTES = 2**20
 MAX_NESTING = 100
 """The depth of a definition's syntax tree. Each `+` of a sum and each `elif` adds a level."""
 
+MAX_LINE_TOKENS = 50_000
+"""The names, numbers and symbols in one logical line of a `.tile` source."""
+
 MAX_NUMBER_LENGTH = 400
 """The characters in a number literal: enough to write out the largest `f64`."""
 

@@ -75,9 +75,7 @@ def kernel_syntax(function: object) -> KernelSyntax:
         ParameterSyntax(
             argument,
             constant=argument.arg in constants,
-            default=ast.copy_location(ast.Constant(defaults[argument.arg]), argument)
-            if argument.arg in defaults
-            else None,
+            default=_default_of(argument, defaults),
         )
         for argument in (*positional, *node.args.kwonlyargs)
     )
@@ -86,6 +84,12 @@ def kernel_syntax(function: object) -> KernelSyntax:
     else:
         body = node.body
     return KernelSyntax(function.__name__, source, source.span(node), parameters, tuple(body))
+
+
+def _default_of(argument: ast.arg, defaults: dict[str, Any]) -> ast.expr | None:
+    if argument.arg not in defaults:
+        return None
+    return ast.copy_location(ast.Constant(defaults[argument.arg]), argument)
 
 
 def _enclosing_locals(function: FunctionType) -> dict[str, Any]:

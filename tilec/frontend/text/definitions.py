@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from lark import Token
@@ -26,6 +27,7 @@ from tilec.frontend.text.mistakes import Mistake
 from tilec.frontend.text.statements import Directive, Statements, check_placement
 
 
+@dataclass(eq=False)
 class _Constant(ast.stmt):
     _fields = ("name", "value")
     name: str
@@ -37,6 +39,7 @@ class _Strides(NamedTuple):
     values: tuple[ast.expr, ...]
 
 
+@dataclass(eq=False)
 class _Kernel(ast.stmt):
     _fields = ("name", "parameters", "body")
     name: str

@@ -82,12 +82,8 @@ def reserved_word(word: Token) -> Mistake:
 
 
 UNEXPECTED_INDENT = "unexpected indentation; line this up with the statement before it"
-_KINDS = {
-    "NAME": "a name",
-    "NEWLINE": "the end of the line",
-    "DEDENT": "the end of the block",
-    "$END": "the end of the file",
-}
+_LAYOUT_FORM = "a layout has parentheses on both sides of its colon, as in `(4, 8):(8, 1)`"
+_KINDS = {"NAME": "a name", "NEWLINE": "the end of the line"}
 _PAIR_ADVICE = {
     ("&", "&"): "write `and`, or a single `&` for tiles",
     ("|", "|"): "write `or`, or a single `|` for tiles",
@@ -97,57 +93,51 @@ _PAIR_ADVICE = {
 _TOKEN_ADVICE = {
     "CONST": "inside a body, write `NAME = value` without `const`",
     "KERNEL": "a kernel is defined at the top level, without indentation",
-    "LAYOUT_COLON": "a layout is written `(shape):(stride)`",
+    "LAYOUT_COLON": _LAYOUT_FORM,
 }
 
 
-def unexpected_token(token: Token, line: list[Token], expected: set[str]) -> Mistake:
+def unexpected_token(token: Token, before: Token, line: list[Token], expected: set[str]) -> Mistake:
     """The error for a token of `line`. `expected` holds spellings, or else terminals' names."""
     if token.type == "INDENT":
         return Mistake(UNEXPECTED_INDENT, token)
     if "INDENT" in expected:
-        return Mistake("expected an indented block after the `:`", token)
-    found = _KINDS[token.type] if token.type in _KINDS.keys() - {"NAME"} else quoted(token.value)
+        return Mistake("expected an indented block after this line", before)
+    found = _KINDS["NEWLINE"] if token.type == "NEWLINE" else quoted(token.value)
     message = f"expected {_alternatives(expected)}, but found {found}"
-    advice = _advice(token, line, expected)
+    advice = _advice(token, before, line[0], expected)
     return Mistake(f"{message}; {advice}" if advice else message, token)
 
 
 def _alternatives(expected: set[str]) -> str:
     if "KERNEL" in expected:
         return "`kernel`, `fn` or `const`"
-    if "FN" in expected or "pass" in expected:
+    if "pass" in expected:
         return "a statement"
     if "NUMBER" in expected:
         return "an expression"
-    # Listing every operator that could go on with an expression would hide the likely fix.
-    endings = ["NAME", ",", ")", "]", "else", "NEWLINE"]
-    if "%" not in expected:
-        endings += ["(", ":", "=", "in"]
-    else:
-        endings += [":"] * ("NEWLINE" not in expected) + ["in"] * ("==" not in expected)
-    names = [_KINDS.get(ending, f"`{ending}`") for ending in endings if ending in expected]
+    # Listing all that could go on with an expression would hide the likely fix.
+    likely = ["NAME", ",", ")", "]", "else", "NEWLINE"]
+    likely += [":"] * ("NEWLINE" not in expected) + ["in"] * ("==" not in expected)
+    likely += ["(", "="] * expected.isdisjoint(likely)
+    names = [_KINDS.get(kind, f"`{kind}`") for kind in likely if kind in expected]
     *others, last = names or ["something else"]
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _advice(token: Token, line: list[Token], expected: set[str]) -> str | None:
-    index = next((i for i, other in enumerate(line) if other is token), 0)
-    previous = line[index - 1].value if index else ""
-    if token.value == "//" and not previous.strip():
+def _advice(token: Token, before: Token, first: Token, expected: set[str]) -> str | None:
+    if token is first and token.value == "//":
         return "a comment starts with `#`"
-    if token.value == "@" and not previous.strip():
+    if token is first and token.value == "@":
         return "there are no decorators, and a kernel starts with `kernel`"
     if "KERNEL" in expected:
         return "other statements belong in an indented body"
-    if token.value == "=" and "==" in expected:
+    if token.value == "=" and first.type in ("IF", "ELIF", "WHILE", "ASSERT", "REQUIRE"):
         return "to compare, write `==`"
-    if token.value == "=" and previous == ":":
-        return "assign with `=`, in a statement of its own"
-    if token.value == ":" and "%" in expected:
-        return "a layout has parentheses on both sides of its colon, as in `(4, 8):(8, 1)`"
+    if token.value == ":" and before.type in ("RPAR", "NUMBER") and "NUMBER" not in expected:
+        return _LAYOUT_FORM
     if token.value == "align":
         return "`align` follows an array's dims, as in `f32[N] align 16`"
     if token.value in ("else", "elif") and "pass" in expected:
         return "line it up with its `if`"
-    return _PAIR_ADVICE.get((previous, token.value)) or _TOKEN_ADVICE.get(token.type)
+    return _PAIR_ADVICE.get((before.value, token.value)) or _TOKEN_ADVICE.get(token.type)

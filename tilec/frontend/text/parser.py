@@ -41,18 +41,20 @@ def _definitions(text: str) -> Any:
     language = load_parser()
     parser = language.parse_interactive("")
     line: list[lark.Token] = []
+    taken = lark.Token("NEWLINE", "")
     try:
         for line in statement_lines(language.lex(text)):
             for token in line:
                 parser.feed_token(token)
-        return parser.feed_eof(line[-1] if line else None)  # type: ignore[no-untyped-call]
+                taken = token
+        return parser.feed_eof(taken)  # type: ignore[no-untyped-call]
     except lark.UnexpectedCharacters as error:
         raise stray_character(text[error.pos_in_stream :], (error.line, error.column - 1)) from None
     except lark.UnexpectedToken as error:
         spelling = {t.name: t.pattern.value for t in language.terminals if t.pattern.type == "str"}
         accepted = parser.accepts()  # type: ignore[no-untyped-call]
         expected = {spelling.get(terminal, terminal) for terminal in accepted}
-        raise unexpected_token(error.token, line, expected) from None
+        raise unexpected_token(error.token, taken, line, expected) from None
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 
 from tilec.frontend.text.expressions import (
     BINARY_OPERATORS,
@@ -20,6 +21,7 @@ from tilec.frontend.text.mistakes import Mistake, position_of
 _BARE_STATEMENTS = {"pass": ast.Pass, "break": ast.Break, "continue": ast.Continue}
 
 
+@dataclass(eq=False)
 class Directive(ast.stmt):
     """`grid`, `require`, `example` or `hint`, until it is lifted out of its kernel's body."""
 

@@ -19,7 +19,7 @@ from tilec.frontend.text.mistakes import (
     reserved_word,
     stray_character,
 )
-from tilec.limits import MAX_NESTING
+from tilec.limits import MAX_LINE_TOKENS, MAX_NESTING
 
 _CLOSERS = {"(": ")", "[": "]"}
 _DEFINITIONS = {"const", "fn", "kernel"}
@@ -40,7 +40,12 @@ def statement_lines(tokens: Iterator[Token]) -> Iterator[list[Token]]:
     """The parser's tokens, a logical line at a time. A change of indentation is a line too."""
     line: list[Token] = []
     for token in _Indenter().process(_checked(tokens)):  # type: ignore[no-untyped-call]
+        if token.type == "DEDENT" and line:
+            break
         line.append(token)
+        if len(line) > MAX_LINE_TOKENS:
+            limit = f"the limit of {MAX_LINE_TOKENS:,} names, numbers and symbols"
+            raise Mistake(f"this statement is longer than {limit}; split it", line[0])
         if token.type in ("NEWLINE", "INDENT", "DEDENT"):
             _mark_definitions(line)
             _mark_directives(line, _mark_layout_colons(line))
