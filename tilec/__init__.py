@@ -1,1 +1,24 @@
 """A compiler for a small GPU tile language."""
+
+from tilec import cute, language
+from tilec.compiler import CompiledKernel
+from tilec.frontend.python import Constant
+from tilec.kernels import Kernel, Module, from_file, from_source, kernel, launch
+from tilec.language import *  # noqa: F403
+from tilec.language import bool_ as bool
+from tilec_runtime.errors import TileError
+
+__all__ = [
+    "CompiledKernel",
+    "Constant",
+    "Kernel",
+    "Module",
+    "TileError",
+    "bool",
+    "cute",
+    "from_file",
+    "from_source",
+    "kernel",
+    "launch",
+]
+__all__ += language.__all__

@@ -26,3 +26,9 @@ MAX_TILE_ELEMENTS = 2**20
 
 MAX_RANK = 8
 """The axes of an array or a tile."""
+
+MAX_REGION_DEPTH = 64
+"""Run-time loops and branches inside one another, counting those in inlined helpers."""
+
+MAX_EXTENT = 2**48
+"""An array's extents and strides."""

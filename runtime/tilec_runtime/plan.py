@@ -14,7 +14,8 @@ Leaves, where `i` and `j` are positions in `LaunchPlan.parameters`:
 `("address", i)`, `("extent", i, axis)`, `("stride", i, axis)` in elements, `("scalar", i)`,
 `("grid", axis)`, `("overlap", i, j)` and `("self_overlap", i)`.
 
-Operators, with Python's meaning on unbounded integers, except that dividing by zero gives 0:
+Operators, with Python's meaning on unbounded integers, except that dividing by zero gives 0 and
+shifting by a negative count shifts every bit out:
 `add sub mul floordiv mod cdiv min max gcd shl shr and or xor lt le eq ne` take two operands,
 `neg abs not` one, and `select` a condition and two choices.
 """

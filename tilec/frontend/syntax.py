@@ -52,6 +52,17 @@ class ParameterSyntax:
     def name(self) -> str:
         return self.node.arg
 
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.declared, ArrayDeclaration)
+
+    def declared_names(self) -> list[str]:
+        """The names that stand alone as an array's dtype, dimensions or strides."""
+        if not isinstance(self.declared, ArrayDeclaration):
+            return []
+        nodes = (self.declared.dtype, *self.declared.dims, *(self.declared.strides or ()))
+        return [node.id for node in nodes if isinstance(node, ast.Name)]
+
 
 @dataclass(frozen=True, eq=False)
 class KernelSyntax:

@@ -19,8 +19,8 @@ class Builder:
     def __init__(self) -> None:
         self.region = Region()
         self.span: Span | None = None
-        self.count = 0
-        """Operations requested so far, folded or not."""
+        self.grid: Sequence[Value] = ()
+        """The logical grid's extents, once the kernel being built has one."""
         self._known: list[dict[object, Op]] = [{}]
 
     @contextmanager
@@ -50,7 +50,6 @@ class Builder:
         attrs: dict[str, Any],
         regions: Sequence[Region] = (),
     ) -> list[Value]:
-        self.count += 1
         key = (kind, *operands, *types, *attrs.items()) if kind.pure else None
         if key is not None:
             for known in self._known:

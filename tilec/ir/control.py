@@ -38,9 +38,14 @@ class Loop(Control):
     repeats = True
 
 
+class Counted(Loop):
+    def between(self, op: Op, value: Value) -> tuple[Value, Value] | None:
+        return (op.operands[0], op.operands[1]) if value is op.regions[0].params[0] else None
+
+
 IF = Control("if")
 """Operand: a condition. Two regions, which yield the results."""
-FOR = Loop("for")
+FOR = Counted("for")
 """Operands: begin, end, initial values. The region takes a counter that steps by one."""
 WHILE = Loop("while")
 """Operands: whether to start, initial values. The region first yields whether to go on."""

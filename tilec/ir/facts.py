@@ -162,9 +162,13 @@ def bit_and(a: Fact, b: Fact) -> Fact:
     return Fact(low, high, math.lcm(_twos(a).divisor, _twos(b).divisor), a.reason or b.reason)
 
 
-def bit_or(a: Fact, b: Fact) -> Fact:
-    """Holds for exclusive or as well."""
+def bit_xor(a: Fact, b: Fact) -> Fact:
     return _sharing(*_bit_range(a, b), _twos(a), _twos(b))
+
+
+def bit_or(a: Fact, b: Fact) -> Fact:
+    fact = bit_xor(a, b)
+    return fact._replace(low=max(a.low, b.low)) if fact.low == 0 else fact
 
 
 def _truth(always: bool, never: bool) -> Fact:

@@ -116,6 +116,10 @@ class OpKind:
         """What the operands' facts prove about the first result, an integer or bool."""
         return None
 
+    def between(self, op: Op, value: Value) -> tuple[Value, Value] | None:
+        """Two values `low` and `end` with `low <= value < end`, for a value that the op defines."""
+        return None
+
     def simplify(self, op: Op) -> Value | None:
         """A simpler value equal to the only result, if there is one."""
         return None

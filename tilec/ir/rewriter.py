@@ -31,7 +31,11 @@ class Rewriter:
                 self.bind(op.results, results)
 
     def bind(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
-        self.values.update(zip(olds, news, strict=True))
+        for old, new in zip(olds, news, strict=True):
+            # The old value may know more than rules can derive: a `require`, or a loop's fixpoint.
+            if new.op is not None and new.type == old.type and not old.shape:
+                new.fact = new.fact.both(old.fact)
+            self.values[old] = new
 
     def rewrite(self, op: Op) -> Sequence[Value] | None:
         """The values that replace the op's results, or None to leave them unbound."""
@@ -49,7 +53,9 @@ class Rewriter:
         builder().span = op.span
         carried = op.results if op.regions and op.regions[0].params else []
         types = [self.type_of(result) for result in op.results]
-        results = builder().emit(op.kind, self._tail(op.operands, carried), types, op.attrs, regions)
+        results = builder().emit(
+            op.kind, self._tail(op.operands, carried), types, op.attrs, regions
+        )
         for old, new in zip(op.results, results, strict=True):
             if op.regions:
                 new.fact = new.fact.both(old.fact)

@@ -1,0 +1,37 @@
+import pytest
+
+from tilec.compiler import CompiledKernel
+from tilec_runtime.driver import device_count
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+def pytest_collection_modifyitems(items):
+    if not device_count():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs a test's NumPy launches on the simulator, and again on the GPU if there is one."""
+    monkeypatch.setenv("TILEC_DEVICE", request.param)
+    simulate = CompiledKernel.simulate
+
+    def simulate_and_emit(compiled, *arguments):
+        # The simulator cannot see LLVM, so make sure that it takes the same program.
+        assert ".entry" in compiled.ptx
+        simulate(compiled, *arguments)
+
+    monkeypatch.setattr(CompiledKernel, "simulate", simulate_and_emit)
+    return request.param

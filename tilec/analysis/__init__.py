@@ -1,0 +1,1 @@
+"""Questions that passes and ops ask about a kernel and its launch."""

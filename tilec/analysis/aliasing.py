@@ -1,0 +1,51 @@
+"""Which array parameters are written, and which share elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+from tilec.analysis.host import LaunchFacts
+from tilec.ir.kernel import KernelIR
+from tilec_runtime.errors import Span
+from tilec_runtime.plan import Check
+
+
+@dataclass(frozen=True)
+class Aliasing:
+    written: frozenset[str]
+    overlapping: frozenset[frozenset[str]]
+    """Pairs that share elements, where one of the two is written."""
+
+    def may_alias(self, a: str, b: str) -> bool:
+        return a == b or frozenset((a, b)) in self.overlapping
+
+    def is_constant(self, array: str) -> bool:
+        """Whether nothing changes the array while the kernel runs."""
+        return not any(self.may_alias(array, other) for other in self.written)
+
+
+def find_aliasing(kernel: KernelIR, positions: dict[str, int], launch: LaunchFacts) -> Aliasing:
+    writers: dict[str, Span | None] = {}
+    used: set[str] = set()
+    for op in kernel.body.walk():
+        for effect in op.effects:
+            used.add(effect.target)
+            if effect.writes:
+                writers.setdefault(effect.target, op.span)
+    for name, span in writers.items():
+        message = (
+            f"'{name}' is written here, but several of its indices share one element, as in a "
+            "broadcast view; pass an array with memory of its own"
+        )
+        launch.promise(Check(("not", ("self_overlap", positions[name])), message, span=span))
+    overlapping = set()
+    for a, b in combinations(sorted(used, key=positions.__getitem__), 2):
+        if a in writers or b in writers:
+            overlap = ("overlap", positions[a], positions[b])
+            if launch.observe(overlap):
+                overlapping.add(frozenset((a, b)))
+            elif launch.arguments is None:
+                message = f"'{a}' and '{b}' overlap, which code compiled ahead of time cannot take"
+                launch.promise(Check(("not", overlap), message, span=kernel.span))
+    return Aliasing(frozenset(writers), frozenset(overlapping))

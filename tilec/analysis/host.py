@@ -1,0 +1,95 @@
+"""What the host can compute about a launch, and what the compiler has assumed of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.ir.control import Control
+from tilec.ir.elementwise import Elementwise
+from tilec.ir.nodes import Input, Value
+from tilec.numerics.casts import CAST
+from tilec_runtime.arguments import Arguments
+from tilec_runtime.expressions import Grid, evaluate
+from tilec_runtime.launcher import enforce
+from tilec_runtime.plan import Check, Expr
+
+_MAX_EXPRESSION_NODES = 400
+
+
+def host_expr(value: Value) -> Expr | None:
+    """The host's way to compute a scalar, if it depends only on the arguments."""
+    budget = _MAX_EXPRESSION_NODES
+
+    def translate(value: Value) -> Expr | None:
+        nonlocal budget
+        budget -= 1
+        if value.shape or budget < 0:
+            return None
+        if isinstance(value, Input):
+            return value.expr
+        op = value.op
+        if op is None:
+            return value.number
+        kind = op.kind
+        if not isinstance(kind, Elementwise):
+            return None
+        if kind.host is None and (
+            kind is not CAST or op.operands[0].dtype.is_float > value.dtype.is_float
+        ):
+            return None
+        operands = [translate(operand) for operand in op.operands]
+        if any(operand is None for operand in operands):
+            return None
+        expr: Any = operands[0] if kind is CAST else (kind.host, *operands)
+        fact = kind.fact(op)
+        if value.dtype.is_integer and (fact is None or not fact.fits(value.dtype)):
+            low, high = value.dtype.limits
+            return ("add", ("mod", ("sub", expr, low), high - low + 1), low)
+        return expr  # type: ignore[no-any-return]
+
+    return translate(value)
+
+
+def inputs_of(value: Value) -> list[Input]:
+    """The inputs from which a value is computed by arithmetic, through loops and branches."""
+    seen, pending = {value: None}, [value]
+    while pending:
+        op = pending.pop().op
+        if op is not None and isinstance(op.kind, Elementwise | Control):
+            yields = (yielded for region in op.regions for yielded in region.yields)
+            for source in (*op.operands, *yields):
+                if source not in seen:
+                    seen[source] = None
+                    pending.append(source)
+    return [source for source in seen if isinstance(source, Input)]
+
+
+class LaunchFacts:
+    """Answers questions from the real arguments, and keeps each answer as a guard.
+
+    Ahead of time there are no arguments, so nothing is known beyond the kernel's promises.
+    """
+
+    def __init__(self, arguments: Arguments | None) -> None:
+        self.arguments = arguments
+        self.grid: Grid = (0, 0, 0)
+        self.guards: dict[Expr, None] = {}
+        self.checks: list[Check] = []
+
+    def peek(self, expr: Expr) -> int:
+        """An integer's value at this launch. The caller guards whatever it concludes."""
+        return int(evaluate(expr, self.arguments or (), self.grid))
+
+    def observe(self, expr: Expr) -> int | None:
+        """An integer's value at this launch. The code will serve only launches that agree."""
+        if self.arguments is None:
+            return None
+        value = self.peek(expr)
+        self.guards["eq", expr, value] = None
+        return value
+
+    def promise(self, check: Check) -> None:
+        """Require something of every launch, starting with this one."""
+        self.checks.append(check)
+        if self.arguments is not None or not isinstance(check.condition, tuple):
+            enforce(check, self.arguments or (), self.grid)

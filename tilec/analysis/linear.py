@@ -1,0 +1,163 @@
+"""Proves linear inequalities, such as that every block's tile lies inside its array.
+
+Ranges alone cannot: `bid * 128 + 128 <= N` needs `bid < N // 128`. So each term in turn, the
+most derived first, is replaced by its symbolic bound.
+"""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+from tilec.analysis.host import LaunchFacts, host_expr
+from tilec.ir.nodes import Value
+from tilec.isa.arithmetic import add, mul, sub
+from tilec.numerics.casts import CAST
+from tilec.numerics.integer import cdiv, floordiv
+from tilec_runtime.plan import Expr
+
+Rational: TypeAlias = int | Fraction
+Form: TypeAlias = dict[Value | None, Rational]
+"""A coefficient for each value. The constant term is under None."""
+
+_MAX_STEPS = 64
+
+
+class Window(NamedTuple):
+    """The `size` positions from `origin` along an axis of an array, which has `extent`."""
+
+    origin: Value
+    extent: Value
+    size: int
+
+
+def _sum(*terms: tuple[Rational, Form]) -> Form:
+    total: Form = {}
+    for scale, form in terms:
+        for value, coefficient in form.items():
+            total[value] = total.get(value, 0) + scale * coefficient
+    return {value: coefficient for value, coefficient in total.items() if coefficient}
+
+
+_ONE: Form = {None: 1}
+
+
+class Prover:
+    """With `launch`, what cannot be proved for all arguments is asked of the real ones."""
+
+    def __init__(self, launch: LaunchFacts | None = None) -> None:
+        self.launch = launch
+        self._forms: dict[Value, Form] = {}
+        self._depths: dict[Value, int] = {}
+
+    def starts_inside(self, window: Window) -> bool:
+        return self._never_positive(_sum((-1, self._form(window.origin))))
+
+    def ends_inside(self, window: Window) -> bool:
+        return self._never_positive(_sum((window.size, _ONE), (-1, self._room(window))))
+
+    def inside(self, window: Window) -> bool:
+        return self.starts_inside(window) and self.ends_inside(window)
+
+    def alike(self, a: Window, b: Window) -> bool:
+        """Whether the same positions of both windows lie inside their arrays."""
+        return (
+            a.size == b.size
+            and self._equal(self._room(a), self._room(b))
+            and (
+                self._form(a.origin) == self._form(b.origin)
+                or (self.starts_inside(a) and self.starts_inside(b))
+            )
+        )
+
+    def _room(self, window: Window) -> Form:
+        return _sum((1, self._form(window.extent)), (-1, self._form(window.origin)))
+
+    def _equal(self, a: Form, b: Form) -> bool:
+        return all(self._never_positive(_sum((sign, a), (-sign, b))) for sign in (1, -1))
+
+    def _form(self, value: Value) -> Form:
+        if value not in self._forms:
+            self._forms[value] = self._expand(value)
+        return self._forms[value]
+
+    def _expand(self, value: Value) -> Form:
+        op = value.op
+        if value.fact.exact is not None:
+            return _sum((value.fact.low, _ONE))
+        if op is None or op.kind not in (add, sub, mul, CAST) or self._depth(value) > _MAX_STEPS:
+            return {value: 1}
+        fact = op.kind.fact(op)
+        if fact is None or not fact.fits(value.dtype):  # it may wrap around
+            return {value: 1}
+        a, b = self._form(op.operands[0]), self._form(op.operands[-1])
+        if op.kind is mul:
+            factor, other = (a, b) if set(a) <= {None} else (b, a)
+            return _sum((factor.get(None, 0), other)) if set(factor) <= {None} else {value: 1}
+        return a if op.kind is CAST else _sum((1, a), (1 if op.kind is add else -1, b))
+
+    def _depth(self, value: Value) -> int:
+        pending = [value]
+        while pending:
+            top = pending[-1]
+            sources = top.op.operands if top.op else []
+            if unknown := [source for source in sources if source not in self._depths]:
+                pending += unknown
+            else:
+                depths = (self._depths[source] for source in sources)
+                self._depths[pending.pop()] = 1 + max(depths, default=0)
+        return self._depths[value]
+
+    def _bound(self, value: Value, upper: bool) -> Form | None:
+        op = value.op
+        if op is None:
+            return None
+        if (ends := op.kind.between(op, value)) is not None:
+            return _sum((1, self._form(ends[1])), (-1, _ONE)) if upper else self._form(ends[0])
+        divisor = op.operands[1].fact.exact if op.kind in (floordiv, cdiv) else None
+        if divisor is None or divisor <= 0:
+            return None
+        rounding = divisor - math.gcd(op.operands[0].fact.divisor, divisor)
+        slack = (rounding if upper else 0) if op.kind is cdiv else (0 if upper else -rounding)
+        scale = Fraction(1, divisor)
+        return _sum((scale, self._form(op.operands[0])), (scale * slack, _ONE))
+
+    def _never_positive(self, form: Form) -> bool:
+        if _greatest(form) < 1 or _greatest(self._relaxed(form, keep_host=False)) < 1:
+            return True
+        return self.launch is not None and self._ask(self.launch, self._relaxed(form, True))
+
+    def _relaxed(self, form: Form, keep_host: bool) -> Form:
+        """An upper bound of `form` in more basic values."""
+        for _ in range(_MAX_STEPS):
+            values = [v for v in form if v and not (keep_host and host_expr(v) is not None)]
+            for value in sorted(values, key=self._depth, reverse=True):
+                if (bound := self._bound(value, form[value] > 0)) is not None:
+                    form = _sum((1, form), (-form[value], {value: 1}), (form[value], bound))
+                    break
+            else:
+                break
+            if _greatest(form) < 1:
+                break
+        return form
+
+    @staticmethod
+    def _ask(launch: LaunchFacts, form: Form) -> bool:
+        scale = math.lcm(*(coefficient.denominator for coefficient in form.values()))
+        terms: list[Expr] = []
+        for value, coefficient in form.items():
+            expr = None if value is None else host_expr(value)
+            if expr is None:
+                terms.append(int(_greatest({value: coefficient * scale})))
+            else:
+                terms.append(("mul", int(coefficient * scale), expr))
+        return bool(launch.observe(("lt", reduce(lambda a, b: ("add", a, b), terms), scale)))
+
+
+def _greatest(form: Form) -> Rational:
+    return sum(
+        scale * (1 if value is None else value.fact.high if scale > 0 else value.fact.low)
+        for value, scale in form.items()
+    )

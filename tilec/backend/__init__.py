@@ -1,0 +1,1 @@
+"""From Thread IR to LLVM text, PTX and machine code."""

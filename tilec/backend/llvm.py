@@ -1,0 +1,194 @@
+"""Writes Thread IR as LLVM IR text, already in SSA form."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import cast
+
+from tilec.ir.control import FOR, IF, Control
+from tilec.ir.kernel import KernelIR
+from tilec.ir.nodes import Constant, Op, Region, Value
+from tilec.ir.numbers import stored
+from tilec.ir.types import bf16, bool_, f16
+from tilec.isa.base import Instruction, Registers, each, llvm_type
+from tilec.isa.memory import SHARED_SYMBOL
+
+TRIPLE = "nvptx64-nvidia-cuda"
+_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+
+
+def entry_name(name: str) -> str:
+    """A kernel's symbol. The prefix keeps any name from being a word of PTX or libdevice."""
+    return "tile_" + re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):04x}", name)
+
+
+def write_llvm(kernel: KernelIR, attributes: dict[str, int]) -> str:
+    """The module for a kernel. `attributes` are its `nvvm.*` function attributes."""
+    writer = _Writer()
+    parameters = []
+    for position, value in enumerate(kernel.inputs):
+        writer.values[value] = [f"%input{position}"]
+        parameters.append(f"{llvm_type(value.dtype)} %input{position}")
+    writer.region(kernel.body)
+    listed = " ".join(f'"nvvm.{name}"="{value}"' for name, value in attributes.items())
+    header = f"define ptx_kernel void @{entry_name(kernel.name)}({', '.join(parameters)})"
+    return "\n".join(
+        [
+            f'target triple = "{TRIPLE}"',
+            f"@{SHARED_SYMBOL} = external addrspace(3) global [0 x i8], align 1024",
+            *writer.declarations.values(),
+            f"{header} {listed} {{",
+            "entry:",
+            *writer.lines,
+            "  ret void",
+            "}\n",
+        ]
+    )
+
+
+def _literals(value: Constant) -> list[str]:
+    dtype = value.dtype
+    if dtype is bool_:
+        return ["true" if number else "false" for number in value.numbers]
+    if dtype in (f16, bf16):
+        letter = "H" if dtype is f16 else "R"
+        return [f"0x{letter}{pattern:04X}" for pattern in stored(value).view("u2").tolist()]
+    if dtype.is_float:  # LLVM spells a float as the double of equal value
+        return ["0x" + struct.pack(">d", number).hex() for number in value.numbers]
+    return [str(number) for number in value.numbers]
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.values: dict[Value, Registers] = {}
+        self.shared: ChainMap[str, str] = ChainMap()
+        self.block = "entry"
+        self.count = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def instruction(self, text: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def pure(self, text: str) -> str:
+        for scope in self.shared.maps:
+            if text in scope:
+                return scope[text]
+        name = self.shared[text] = self.instruction(text)
+        return name
+
+    def call(self, returns: str, function: str, *arguments: str, pure: bool = True) -> str:
+        if function not in self.declarations:
+            types = ", ".join(argument.split()[0] for argument in arguments)
+            self.declarations[function] = f"declare {returns} @{function}({types})"
+        text = f"call {returns} @{function}({', '.join(arguments)})"
+        return self.pure(text) if pure else self.instruction(text)
+
+    def asm(
+        self, template: str, returns: Sequence[str], *arguments: str, pure: bool = False
+    ) -> list[str]:
+        # A result written before the last instruction must not share a register with an input.
+        output = "=&" if "\n" in template else "="
+        constraints = [output + _CONSTRAINTS[type] for type in returns]
+        constraints += [_CONSTRAINTS[argument.split()[0]] for argument in arguments]
+        type = f"{{{', '.join(returns)}}}" if len(returns) > 1 else (*returns, "void")[0]
+        quoted = template.replace("\n", "\\0A").replace("\t", "\\09")
+        text = (
+            f'call {type} asm {"" if pure else "sideeffect "}"{quoted}", "{",".join(constraints)}"'
+            f"({', '.join(arguments)}) {'nounwind memory(none)' if pure else 'convergent'}"
+        )
+        if not returns:
+            self.lines.append(f"  {text}")
+            return []
+        result = self.pure(text) if pure else self.instruction(text)
+        if len(returns) == 1:
+            return [result]
+        return [self.instruction(f"extractvalue {type} {result}, {i}") for i in range(len(returns))]
+
+    def read(self, value: Value) -> Registers:
+        if isinstance(value, Constant):
+            return each(_literals(value), value.type.size)
+        return self.values[value]
+
+    def region(self, region: Region) -> list[Registers]:
+        self.shared = self.shared.new_child()
+        for op in region.ops:
+            if isinstance(op.kind, Control):
+                results = self.branch(op) if op.kind is IF else self.loop(op)
+            else:
+                operands = map(self.read, op.operands)
+                results = cast(Instruction, op.kind).llvm(self, op, *operands)
+            self.values.update(zip(op.results, results, strict=True))
+        self.shared = self.shared.parents
+        return [self.read(value) for value in region.yields]
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def names(self, values: Sequence[Value]) -> list[Registers]:
+        return [[self.fresh() for _ in range(value.type.size)] for value in values]
+
+    def phis(
+        self,
+        values: Sequence[Value],
+        names: Sequence[Registers],
+        incoming: dict[str, Sequence[Registers]],
+    ) -> list[str]:
+        return [
+            f"  {name} = phi {llvm_type(value.dtype)} "
+            + ", ".join(f"[{sent[i][j]}, %{label}]" for label, sent in incoming.items())
+            for i, value in enumerate(values)
+            for j, name in enumerate(names[i])
+        ]
+
+    def branch(self, op: Op) -> Sequence[Registers]:
+        labels, done = [self.fresh("then"), self.fresh("else")], self.fresh("endif")
+        condition = self.read(op.operands[0])[0]
+        self.lines.append(f"  br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
+        incoming: dict[str, Sequence[Registers]] = {}
+        for label, region in zip(labels, op.regions, strict=True):
+            self.start(label)
+            yielded = self.region(region)
+            incoming[self.block] = yielded
+            self.lines.append(f"  br label %{done}")
+        self.start(done)
+        names = self.names(op.results)
+        self.lines += self.phis(op.results, names, incoming)
+        return names
+
+    def loop(self, op: Op) -> Sequence[Registers]:
+        region, counted = op.regions[0], op.kind is FOR
+        (first,), *initial = map(self.read, op.operands)
+        if counted:
+            counter_type, end = llvm_type(op.operands[0].dtype), initial.pop(0)[0]
+            starts = self.pure(f"icmp slt {counter_type} {first}, {end}")
+        body, done, before = self.fresh("loop"), self.fresh("endloop"), self.block
+        self.lines.append(f"  br i1 {starts if counted else first}, label %{body}, label %{done}")
+        self.start(body)
+        params, header = self.names(region.params), len(self.lines)
+        self.values.update(zip(region.params, params, strict=True))
+        yielded = self.region(region)
+        if counted:
+            following = self.instruction(f"add nsw {counter_type} {params[0][0]}, 1")
+            again = self.instruction(f"icmp slt {counter_type} {following}, {end}")
+            entering = {before: [[first], *initial], self.block: [[following], *yielded]}
+        else:
+            again = yielded.pop(0)[0]
+            entering = {before: initial, self.block: yielded}
+        self.lines[header:header] = self.phis(region.params, params, dict(entering))
+        self.lines.append(f"  br i1 {again}, label %{body}, label %{done}")
+        leaving: dict[str, Sequence[Registers]] = {before: initial, self.block: yielded}
+        self.start(done)
+        names = self.names(op.results)
+        self.lines += self.phis(op.results, names, leaving)
+        return names

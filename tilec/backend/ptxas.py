@@ -1,0 +1,49 @@
+"""Assembles PTX with NVIDIA's ptxas. Launching never needs it: the driver takes PTX."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilec.target import Target
+from tilec_runtime.errors import TileError
+
+
+@dataclass(frozen=True)
+class Assembled:
+    cubin: bytes
+    report: str
+
+    @property
+    def registers(self) -> int:
+        return max(map(int, re.findall(r"Used (\d+) registers", self.report)))
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.report)))
+
+
+def find_ptxas() -> str | None:
+    try:
+        from cuda.pathfinder import find_nvidia_binary_utility
+    except ImportError:
+        return None
+    path: str | None = find_nvidia_binary_utility("ptxas")
+    return path
+
+
+def assemble(ptx: str, target: Target) -> Assembled:
+    ptxas = find_ptxas()
+    if ptxas is None:
+        raise TileError("a cubin needs ptxas; install it with `pip install nvidia-cuda-nvcc`")
+    with tempfile.TemporaryDirectory() as folder:
+        source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(ptx)
+        command = [ptxas, "-v", f"-arch={target.name}", str(source), "-o", str(cubin)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise TileError(f"ptxas refused the kernel:\n{done.stderr.strip()}")
+        return Assembled(cubin.read_bytes(), done.stderr)

@@ -1,0 +1,87 @@
+"""Compiles one kernel for one class of arguments and one target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+from tilec.analysis.aliasing import find_aliasing
+from tilec.backend.llvm import entry_name, write_llvm
+from tilec.backend.ptx import emit_ptx
+from tilec.frontend.elaborate import Call, Definition, elaborate
+from tilec.passes.dead_code import remove_dead_code
+from tilec.passes.pipeline import lower
+from tilec.target import Target
+from tilec_runtime.arguments import Arguments, ArrayInfo
+from tilec_runtime.errors import TileError
+from tilec_runtime.expressions import Grid
+from tilec_runtime.launcher import Launcher
+from tilec_runtime.plan import Launch, LaunchPlan
+
+
+class CompiledKernel:
+    """A kernel lowered to Thread IR, with its launch plan. Later forms are made on demand."""
+
+    def __init__(self, definition: Definition, call: Call, target: Target) -> None:
+        self.target = target
+        try:
+            elaborated = elaborate(definition, call)
+            kernel, launch = elaborated.kernel, elaborated.launch
+            remove_dead_code(kernel.body)
+            positions = {parameter.name: at for at, parameter in enumerate(elaborated.parameters)}
+            aliasing = find_aliasing(kernel, positions, launch)
+            self._lowered = lowered = lower(kernel, aliasing, launch, target)
+        except RecursionError:
+            message = "the kernel nests too deeply, counting its helpers; flatten it"
+            raise TileError(message, definition.syntax.span) from None
+        self.captures = elaborated.captures
+        arguments = tuple((value.dtype.name, value.expr) for value in lowered.threads.inputs)
+        threads, blocks = lowered.mapping.team.block_threads, lowered.mapping.blocks
+        self.plan = LaunchPlan(
+            kernel.name,
+            tuple(replace(p, written=p.name in aliasing.written) for p in elaborated.parameters),
+            elaborated.grid,
+            tuple(launch.guards),
+            tuple(launch.checks),
+            (Launch(entry_name(kernel.name), blocks, threads, lowered.shared_bytes, arguments),),
+        )
+
+    @property
+    def ir(self) -> str:
+        """Tile IR: the kernel as operations on whole tiles."""
+        return str(self._lowered.tiles)
+
+    @property
+    def thread_ir(self) -> str:
+        """Thread IR: what each thread runs, on the GPU and in the simulator alike."""
+        return str(self._lowered.threads)
+
+    @cached_property
+    def llvm(self) -> str:
+        return write_llvm(self._lowered.threads, {"reqntid": self.plan.launches[0].threads})
+
+    @cached_property
+    def ptx(self) -> str:
+        return emit_ptx(self.llvm, self.target)
+
+    @cached_property
+    def cubin(self) -> bytes:
+        """Machine code. Only this needs ptxas."""
+        from tilec.backend.ptxas import assemble
+
+        return assemble(self.ptx, self.target).cubin
+
+    def launcher(self) -> Launcher:
+        return Launcher(self.plan, lambda: self.ptx)
+
+    def simulate(self, launcher: Launcher, arguments: Arguments, grid: Grid) -> None:
+        """Runs on the CPU, on host arrays that the launcher has accepted and checked."""
+        from tilec.sim.interpreter import simulate
+
+        arrays = {
+            parameter.name: argument
+            for parameter, argument in zip(self.plan.parameters, arguments, strict=True)
+            if isinstance(argument, ArrayInfo)
+        }
+        ((blocks, values),) = launcher.values(arguments, grid)
+        simulate(self._lowered.threads, self.plan.launches[0], blocks, values, arrays)

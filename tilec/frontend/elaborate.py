@@ -1,0 +1,222 @@
+"""From a kernel's syntax and one launch's arguments to Tile IR."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from tilec.analysis.host import LaunchFacts, host_expr, inputs_of
+from tilec.frontend.expressions import Progress
+from tilec.frontend.requirements import require
+from tilec.frontend.scopes import Captures, Lazy, Prelude, PythonScope, Scope, frozen
+from tilec.frontend.signature import Signature
+from tilec.frontend.statements import Frame
+from tilec.frontend.syntax import KernelSyntax, ModuleSyntax
+from tilec.ir.builder import Builder, builder
+from tilec.ir.facts import Fact
+from tilec.ir.kernel import KernelIR
+from tilec.ir.nodes import Input, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import index
+from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP
+from tilec.ops.promotion import to_index
+from tilec.ops.tile import NotConstantError, describe
+from tilec_runtime.arguments import Arguments
+from tilec_runtime.errors import Span, TileError
+from tilec_runtime.expressions import Grid
+from tilec_runtime.plan import Check, Expr, Parameter
+
+HINTS = {"warps": range(1, MAX_THREADS // WARP + 1)}
+"""What a kernel may say about how it is run, and the values that each hint takes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A kernel's syntax, and the `.tile` file or Python function that gives its names meaning."""
+
+    syntax: KernelSyntax
+    home: ModuleSyntax | FunctionType
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a kernel is compiled for."""
+
+    constants: Mapping[str, Any]
+    """Values for `const`s. They may also fix dimensions and scalars."""
+    arguments: Arguments | None = None
+    """One for each run-time parameter. None ahead of time, when only declarations count."""
+    grid: Grid | None = None
+    """For a kernel that declares none."""
+
+
+@dataclass(frozen=True)
+class Elaborated:
+    kernel: KernelIR
+    parameters: tuple[Parameter, ...]
+    grid: tuple[Expr, Expr, Expr] | None
+    launch: LaunchFacts
+    captures: Captures
+
+
+def constant_scope(definition: Definition, given: Mapping[str, Any], progress: Progress) -> Lazy:
+    """The kernel's `const` parameters, around the names of its file or function."""
+    syntax, home = definition.syntax, definition.home
+    own = {parameter.name: parameter for parameter in syntax.parameters}
+    outer: Scope
+    if isinstance(home, ModuleSyntax):
+        outer = module = Lazy(Prelude())
+        frame = Frame(home.source, module, (), None, progress)
+        module.pending |= {
+            name: partial(frame.visit, node) for name, node in home.constants.items()
+        }
+        module.pending |= {
+            name: partial(frame.closure, node) for name, node in home.functions.items()
+        }
+        module.values |= {
+            n: frozen(v) for n, v in given.items() if n in home.constants and n not in own
+        }
+    else:
+        outer = PythonScope(home, progress.captures)
+    scope = Lazy(outer)
+    scope.values |= {name: frozen(value) for name, value in given.items()}
+    frame = Frame(syntax.source, scope, (), None, progress)
+
+    def default(name: str) -> Any:
+        if (node := own[name].default) is None:
+            message = f"const '{name}' has no value; pass {name}=..., or -D {name}=... on the command line"
+            raise TileError(message, syntax.source.span(own[name].node))
+        return frame.visit(node)
+
+    scope.pending |= {name: partial(default, name) for name in own if own[name].constant}
+    return scope
+
+
+def evaluate_constant(definition: Definition, node: ast.expr, given: Mapping[str, Any]) -> Any:
+    """The value of an expression in a kernel's signature, where `given` names are constants."""
+    progress = Progress()
+    with Builder().active():
+        scope = constant_scope(definition, given, progress)
+        return Frame(definition.syntax.source, scope, (), None, progress).visit(node)
+
+
+def elaborate(definition: Definition, call: Call) -> Elaborated:
+    """A dimension that turns out to be needed as a constant is fixed, and the work redone."""
+    fixed: dict[str, tuple[Expr, int]] = {}
+    while True:
+        attempt = _Elaboration(definition, call, fixed)
+        try:
+            with Builder().active():
+                return attempt.run()
+        except NotConstantError as error:
+            fixed |= attempt.dimensions_behind(error)
+
+
+class _Elaboration:
+    def __init__(
+        self, definition: Definition, call: Call, fixed: dict[str, tuple[Expr, int]]
+    ) -> None:
+        self.definition, self.syntax, self.call, self.fixed = (
+            definition,
+            definition.syntax,
+            call,
+            fixed,
+        )
+        self.launch, self.progress = LaunchFacts(call.arguments), Progress()
+        given = {**call.constants, **{name: value for name, (_, value) in fixed.items()}}
+        self.scope = constant_scope(definition, given, self.progress)
+        self.frame = Frame(self.syntax.source, self.scope, (), None, self.progress)
+        taken = {parameter.name for parameter in self.syntax.parameters}
+        taken.update(getattr(definition.home, "constants", ()))
+        self.signature = Signature(
+            self.syntax, self.scope, self.frame, self.launch, lambda name: name not in taken
+        )
+
+    def run(self) -> Elaborated:
+        syntax, current = self.syntax, builder()
+        current.span = syntax.span
+        for expr, _ in self.fixed.values():
+            self.launch.observe(expr)
+        self.signature.bind()
+        for node in syntax.requires:
+            require(node, self.signature)
+        current.grid, declared = self.declared_grid() if syntax.grid else (self.given_grid(), None)
+        hints = {name: self.hint(name, node) for name, node in syntax.hints.items()}
+        body = Frame(syntax.source, self.scope, syntax.body, None, self.progress)
+        assigned = body.variables.local_names
+        body.run({name: self.scope.lookup(name) for name in sorted(assigned) if name in self.scope})
+        kernel = KernelIR(syntax.name, syntax.span, current.region, tuple(current.grid), hints)
+        parameters = tuple(self.signature.parameters)
+        return Elaborated(kernel, parameters, declared, self.launch, self.progress.captures)
+
+    def declared_grid(self) -> tuple[list[Value], tuple[Expr, Expr, Expr]]:
+        values: list[Value] = [constant(index, 1)] * 3
+        exprs: list[Expr] = [1, 1, 1]
+        for axis, node in enumerate(self.syntax.grid or ()):
+            span = self.syntax.source.span(node)
+            if axis == 3:
+                raise TileError("a grid has at most three axes", span)
+            try:
+                values[axis] = to_index(self.frame.visit(node), "a grid's extent")
+            except TileError as error:
+                error.span = error.span or span
+                raise
+            if (expr := host_expr(values[axis])) is None:
+                raise TileError("`grid` can use only dimensions, constants and scalars", span)
+            exprs[axis] = expr
+            if values[axis].fact.low < 0:
+                message = "a grid's extent must not be negative"
+                self.launch.promise(Check(("le", 0, expr), message, (("extent", expr),), span))
+        if self.call.arguments is not None:
+            x, y, z = map(self.launch.peek, exprs)
+            self.launch.grid = x, y, z
+        return values, (exprs[0], exprs[1], exprs[2])
+
+    def given_grid(self) -> list[Value]:
+        self.launch.grid = self.call.grid or (1, 1, 1)
+        values: list[Value] = []
+        for axis in range(3):
+            if axis and self.call.grid and self.launch.observe(("eq", ("grid", axis), 1)):
+                values.append(constant(index, 1))
+            else:
+                values.append(Input(index, f"grid{axis}", ("grid", axis)))
+                values[-1].fact = Fact(1, MAX_BLOCKS)
+        return values
+
+    def hint(self, name: str, node: ast.expr) -> int:
+        return checked_hint(name, self.frame.visit(node), self.syntax.source.span(node))
+
+    def dimensions_behind(self, error: NotConstantError) -> dict[str, tuple[Expr, int]]:
+        """The declared dimensions that would make a value constant. Re-raises if none would."""
+        inputs, names = inputs_of(error.value), self.signature.dimensions
+        if host_expr(error.value) is None or not inputs or not all(i in names for i in inputs):
+            raise error
+        found = {}
+        for value in inputs:
+            name = names[value]
+            if self.call.arguments is not None:
+                found[name] = value.expr, self.launch.peek(value.expr)
+            elif name in self.syntax.example:
+                size = evaluate_constant(
+                    self.definition, self.syntax.example[name], self.call.constants
+                )
+                found[name] = value.expr, size
+            else:
+                message = f"{name} must be known at compile time here; give it with -D {name}=..."
+                raise TileError(message, error.span)
+        return found
+
+
+def checked_hint(name: str, value: object, span: Span | None) -> int:
+    if name not in HINTS:
+        raise TileError(f"there is no hint '{name}'; the hints are {', '.join(HINTS)}", span)
+    if not isinstance(value, int) or value not in HINTS[name]:
+        choices = HINTS[name]
+        raise TileError(
+            f"hint '{name}' takes {choices[0]} to {choices[-1]}, not {describe(value)}", span
+        )
+    return value

@@ -1,0 +1,222 @@
+"""Where a kernel's names come from: its own variables, a `.tile` file, or Python's scopes."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import difflib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilec import cute, language
+from tilec.frontend.syntax import Source
+from tilec.ops.builtins import BUILTIN_NAMES, static_iter
+from tilec.ops.tile import dtype_named
+from tilec_runtime.dtypes import dtype_name
+from tilec_runtime.errors import TileError
+
+
+class Scope(Protocol):
+    def lookup(self, name: str) -> Any:
+        """The name's value. Raises KeyError if it is not defined."""
+
+    def names(self) -> Iterable[str]: ...
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """Stands in for a variable that cannot be used. The error is raised only if it is."""
+
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A helper function, ready to be inlined."""
+
+    node: ast.FunctionDef | ast.Lambda
+    source: Source
+    scope: Scope
+    defaults: dict[str, Any]
+
+
+class Variables:
+    """The local variables of one call."""
+
+    def __init__(self, local_names: Iterable[str], outer: Scope) -> None:
+        self.local_names = frozenset(local_names)
+        self.values: dict[str, Any] = {}
+        self.outer = outer
+
+    def lookup(self, name: str) -> Any:
+        if name not in self.values:
+            if name in self.local_names:
+                raise TileError(f"'{name}' is used before it is assigned")
+            return self.outer.lookup(name)
+        if isinstance(value := self.values[name], Undefined):
+            raise TileError(value.message)
+        return value
+
+    def names(self) -> Iterable[str]:
+        return [*self.values, *self.outer.names()]
+
+
+class Lazy:
+    """Names whose values are worked out at first use, so that they may come in any order."""
+
+    def __init__(self, outer: Scope) -> None:
+        self.outer = outer
+        self.values: dict[str, Any] = {}
+        self.pending: dict[str, Callable[[], Any] | None] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values or name in self.pending
+
+    def lookup(self, name: str) -> Any:
+        if name in self.pending and name not in self.values:
+            compute, self.pending[name] = self.pending[name], None
+            if compute is None:
+                raise TileError(f"'{name}' is defined in terms of itself")
+            self.values[name] = compute()
+        return self.values[name] if name in self.values else self.outer.lookup(name)
+
+    def names(self) -> Iterable[str]:
+        return [*self.values, *self.pending, *self.outer.names()]
+
+
+class Prelude:
+    """What every `.tile` file starts with."""
+
+    def lookup(self, name: str) -> Any:
+        return _prelude()[name]
+
+    def names(self) -> Iterable[str]:
+        return _prelude()
+
+
+@cache
+def _prelude() -> dict[str, Any]:
+    names = {name: getattr(language, name) for name in language.__all__}
+    return {**names, **BUILTIN_NAMES, "cute": cute, "math": math, "inf": math.inf, "nan": math.nan}
+
+
+def unknown_name(name: str, scope: Scope) -> TileError:
+    close = difflib.get_close_matches(name, [n for n in scope.names() if n.isidentifier()], 1)
+    return TileError(
+        f"'{name}' is not defined" + (f"; did you mean '{close[0]}'?" if close else "")
+    )
+
+
+def frozen(value: Any) -> Any:
+    """A Python object as a kernel sees it: containers immutable, and other libraries' dtypes ours."""
+    if isinstance(value, list) or type(value) is tuple:
+        return tuple(map(frozen, static_iter(value)))
+    if isinstance(value, dict):
+        return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "__dlpack__") and not isinstance(value, type):
+        raise TileError("a kernel cannot capture an array; pass it as an argument")
+    name = dtype_name(value)
+    return value if name is None else dtype_named(name)
+
+
+def constant_key(value: Any) -> object:
+    """Equal only for constants that compile alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return (type(value), *map(constant_key, value))
+    if isinstance(value, MappingProxyType):
+        return (dict, *map(constant_key, value.items()))
+    if isinstance(value, float):
+        return value.hex()
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    return type(value), value
+
+
+class _Identity:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Captures:
+    """Every read of Python state that a compilation made, to be repeated before each launch."""
+
+    def __init__(self) -> None:
+        self._reads: dict[object, tuple[Callable[[], Any], object, object]] = {}
+
+    def read(self, place: object, getter: Callable[[], Any]) -> Any:
+        raw = getter()
+        value = frozen(raw)
+        # The same object is the same value, unless it is a container that can change inside.
+        unchanging = self if isinstance(raw, list | dict | tuple) else raw
+        self._reads[place] = getter, unchanging, constant_key(value)
+        return value
+
+    def attribute(self, owner: object, name: str) -> Any:
+        module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
+        if module.partition(".")[0] in ("tilec", "math", "numpy", "torch"):
+            return frozen(getattr(owner, name))
+        if isinstance(owner, int | float | str | MappingProxyType) or type(owner) is tuple:
+            return getattr(owner, name)
+        return self.read((id(owner), name), lambda: getattr(owner, name))
+
+    def unchanged(self) -> bool:
+        try:
+            for getter, unchanging, key in self._reads.values():
+                now = getter()
+                if now is not unchanging and constant_key(frozen(now)) != key:
+                    return False
+        except (LookupError, AttributeError, ValueError, TileError):
+            return False
+        return True
+
+
+class PythonScope:
+    """A Python function's closure, globals and built-ins."""
+
+    def __init__(self, function: FunctionType | MethodType, captures: Captures) -> None:
+        self.globals = function.__globals__  # type: ignore[union-attr]
+        self.cells = dict(
+            zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        )
+        self.captures = captures
+
+    def lookup(self, name: str) -> Any:
+        if (cell := self.cells.get(name)) is not None:
+            try:
+                return self.captures.read(id(cell), lambda: cell.cell_contents)
+            except ValueError:
+                raise KeyError(name) from None
+        module, fallback = self.globals, vars(builtins)
+        return self.captures.read(
+            (id(module), name), lambda: module[name] if name in module else fallback[name]
+        )
+
+    def names(self) -> Iterable[str]:
+        return [*self.cells, *self.globals]
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The variables that statements assign, leaving out those of nested scopes."""
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif not isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):
+            yield from assigned_names(ast.iter_child_nodes(node))

@@ -1,0 +1,271 @@
+"""Binds a kernel's parameters: what is declared becomes a check, and the rest is observed."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+from tilec.analysis.host import LaunchFacts, host_expr
+from tilec.frontend.scopes import Lazy
+from tilec.frontend.statements import Frame
+from tilec.frontend.syntax import ArrayDeclaration, KernelSyntax, ParameterSyntax
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Input, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import DType, bool_, f64, i32, index
+from tilec.isa.arithmetic import mul
+from tilec.limits import MAX_EXTENT, MAX_RANK
+from tilec.numerics.casts import cast
+from tilec.ops.promotion import category, kind_of, to_index, to_value
+from tilec.ops.tile import Array, Tile, as_dtype, describe, dtype_named, static_int
+from tilec_runtime.arguments import ArrayInfo
+from tilec_runtime.errors import TileError
+from tilec_runtime.plan import Check, Expr, Parameter
+
+
+class Signature:
+    """`scope` holds the constants already. Binding adds the parameters and their dimensions."""
+
+    def __init__(
+        self,
+        syntax: KernelSyntax,
+        scope: Lazy,
+        frame: Frame,
+        launch: LaunchFacts,
+        is_new: Callable[[str], bool],
+    ) -> None:
+        self.syntax, self.scope, self.frame, self.launch = syntax, scope, frame, launch
+        self.is_new = is_new
+        self.runtime = [parameter for parameter in syntax.parameters if not parameter.constant]
+        self.parameters: list[Parameter] = []
+        self.dimensions: dict[Value, str] = {}
+        """The inputs that declared names stand for."""
+        self.origins: dict[str, str] = {}
+        """Where each declared name comes from, in words."""
+
+    def argument(self, position: int) -> Any:
+        return None if self.launch.arguments is None else self.launch.arguments[position]
+
+    def fail(self, message: str, node: ast.AST) -> TileError:
+        return TileError(message, self.syntax.source.span(node))
+
+    def promise(self, condition: Expr, message: str, node: ast.AST, **shown: Expr) -> None:
+        span = self.syntax.source.span(node)
+        self.launch.promise(Check(condition, message, tuple(shown.items()), span))
+
+    def bind(self) -> None:
+        arrays, scalars = [], []
+        for position, parameter in enumerate(self.runtime):
+            (arrays if self.is_array(position, parameter) else scalars).append(
+                (position, parameter)
+            )
+        for position, parameter in arrays:
+            self.bind_names(position, parameter)
+        found = {position: self.scalar(position, parameter) for position, parameter in scalars}
+        found |= {position: self.array(position, parameter) for position, parameter in arrays}
+        self.parameters = [found[position] for position in sorted(found)]
+
+    def is_array(self, position: int, parameter: ParameterSyntax) -> bool:
+        argument, declared, name = self.argument(position), parameter.declared, parameter.name
+        if argument is None and declared is None:
+            raise self.fail(f"'{name}' needs a type here, such as `{name}: f32[N]`", parameter.node)
+        wanted, given = isinstance(declared, ArrayDeclaration), isinstance(argument, ArrayInfo)
+        if argument is not None and declared is not None and wanted != given:
+            words = ("a number", "an array")
+            raise self.fail(
+                f"'{name}' must be {words[wanted]}, but it is {words[given]}", parameter.node
+            )
+        rank = len(argument.shape) if given else None
+        if isinstance(declared, ArrayDeclaration):
+            if given and rank != len(declared.dims):
+                message = f"'{name}' must have {len(declared.dims)} axes, but its shape is {argument.shape}"
+                raise self.fail(message, parameter.node)
+            rank = len(declared.dims)
+        if rank is not None and rank > MAX_RANK:
+            raise self.fail(f"'{name}' has {rank} axes; the limit is {MAX_RANK}", parameter.node)
+        return rank is not None
+
+    def bind_names(self, position: int, parameter: ParameterSyntax) -> None:
+        """Gives a meaning to each new name in an array's declaration."""
+        declared, argument = parameter.declared, self.argument(position)
+        if not isinstance(declared, ArrayDeclaration):
+            return
+        if argument is not None and isinstance(declared.dtype, ast.Name):
+            name = declared.dtype.id
+            if name not in self.scope.values and (
+                name in self.scope or name not in self.scope.names()
+            ):
+                self.scope.values[name] = dtype_named(argument.dtype)
+        for leaf, nodes in (("extent", declared.dims), ("stride", declared.strides or ())):
+            for axis, node in enumerate(nodes):
+                if isinstance(node, ast.Name):
+                    self.origins.setdefault(node.id, f"{leaf} {axis} of '{parameter.name}'")
+                    if node.id not in self.scope and self.is_new(node.id):
+                        value = self.measure((leaf, position, axis), node.id, parameter)
+                        self.dimensions[value] = node.id
+                        self.scope.values[node.id] = Tile(value)
+
+    def measure(self, expr: tuple[str, int, int], name: str, parameter: ParameterSyntax) -> Value:
+        """An extent or a stride, with the class that it has at this launch."""
+        is_stride = expr[0] == "stride"
+        if self.launch.observe(("eq", expr, 1)):
+            return constant(index, 1)
+        if is_stride and self.launch.observe(("eq", expr, 0)):
+            return constant(index, 0)
+        magnitude, limit = ("abs", expr) if is_stride else expr, i32.limits[1]
+        if not self.launch.observe(("le", magnitude, limit)):
+            limit = MAX_EXTENT
+            message = f"{expr[0]} {expr[2]} of '{parameter.name}' is over the limit of {limit:,}"
+            self.promise(("le", magnitude, limit), message, parameter.node)
+        value = Input(index, name, expr)
+        value.fact = Fact(-limit if is_stride else 0, limit, 1, f"nothing is declared about {name}")
+        return value
+
+    def scalar(self, position: int, parameter: ParameterSyntax) -> Parameter:
+        argument, name, expr = self.argument(position), parameter.name, ("scalar", position)
+        given = None if argument is None else kind_of(argument).dtype
+        if isinstance(parameter.declared, ast.expr):
+            dtype = self.dtype(parameter.declared)
+            if given is not None and category(given) > category(dtype):
+                raise self.fail(
+                    f"'{name}' is {dtype}, so it cannot be {argument!r}", parameter.node
+                )
+        else:
+            dtype = f64 if given is f64 else bool_ if given is bool_ else index
+        value: Value
+        if name in self.scope.values:  # fixed on the command line
+            fixed = self.scope.values[name]
+            value = to_value(fixed, dtype)
+            self.promise(
+                ("eq", expr, fixed), f"'{name}' was compiled in as {fixed}", parameter.node
+            )
+        else:
+            value = Input(f64 if dtype.is_float else dtype if dtype.bits >= 32 else i32, name, expr)
+            if dtype is index and self.launch.observe(("le", ("abs", expr), i32.limits[1])):
+                value.fact = Fact(-i32.limits[1], i32.limits[1])
+            elif not dtype.is_float:
+                value.fact = Fact(*dtype.limits)
+        weak = parameter.declared is None and dtype is f64
+        self.scope.values[name] = Tile(cast(value, dtype), weak)
+        return Parameter(name, dtype.name)
+
+    def dtype(self, node: ast.expr) -> DType:
+        try:
+            return as_dtype(self.frame.visit(node))
+        except TileError as error:
+            raise self.fail(error.message, node) from None
+
+    def declared_size(self, node: ast.expr, actual: Expr, what: str, excuse: Expr = False) -> Value:
+        try:
+            value = to_index(self.frame.visit(node), what)
+        except TileError as error:
+            raise TileError(error.message, error.span or self.syntax.source.span(node)) from None
+        expected = host_expr(value)
+        if expected is None or (value.number is not None and abs(value.number) > MAX_EXTENT):
+            raise self.fail(
+                f"{what} must be computed from dimensions and constants, within {MAX_EXTENT:,}",
+                node,
+            )
+        if expected != actual:
+            text = ast.unparse(node)
+            origin = self.origins.get(text, what)
+            message = f"{what} must be {text}" + (f", as is {origin}" if origin != what else "")
+            condition = ("eq", actual, expected)
+            self.promise(
+                ("or", excuse, condition) if excuse else condition,
+                message,
+                node,
+                expected=expected,
+                found=actual,
+            )
+        return value
+
+    def array(self, position: int, parameter: ParameterSyntax) -> Parameter:
+        argument, name = self.argument(position), parameter.name
+        declared = parameter.declared if isinstance(parameter.declared, ArrayDeclaration) else None
+        try:
+            dtype = self.dtype(declared.dtype) if declared else dtype_named(argument.dtype)
+        except TileError as error:
+            raise TileError(
+                error.message, error.span or self.syntax.source.span(parameter.node)
+            ) from None
+        if argument is not None and argument.dtype != dtype.name:
+            raise self.fail(
+                f"'{name}' must hold {dtype}, but it holds {argument.dtype}", parameter.node
+            )
+        axes = range(len(declared.dims if declared else argument.shape))
+        extents = [
+            self.declared_size(declared.dims[a], ("extent", position, a), f"extent {a} of '{name}'")
+            if declared
+            else self.measure(("extent", position, a), f"{name}.shape{a}", parameter)
+            for a in axes
+        ]
+        strides = [self.stride(position, parameter, extents, axis) for axis in axes]
+        address = self.address(position, parameter, dtype)
+        order = self.order(strides)
+        self.scope.values[name] = Array(
+            dtype, (name,), address, tuple(extents), tuple(strides), order
+        )
+        return Parameter(name, dtype.name, len(axes))
+
+    def stride(
+        self, position: int, parameter: ParameterSyntax, extents: list[Value], axis: int
+    ) -> Value:
+        declared, actual = parameter.declared, ("stride", position, axis)
+        what = f"stride {axis} of '{parameter.name}'"
+        # A stride is never used along an axis of length 1, nor in an empty array.
+        unused = ("or", ("le", ("extent", position, axis), 1), ("eq", ("address", position), 0))
+        if isinstance(declared, ArrayDeclaration) and declared.strides is not None:
+            return self.declared_size(declared.strides[axis], actual, what, unused)
+        if self.launch.arguments is not None:
+            if extents[axis].number == 1:
+                return constant(index, 0)
+            return self.measure(actual, f"{parameter.name}.stride{axis}", parameter)
+        compact = reduce(mul, extents[axis + 1 :], constant(index, 1))
+        expected = host_expr(compact) or 0
+        message = f"'{parameter.name}' must be compact and row-major, or declare its strides"
+        self.promise(
+            ("or", unused, ("eq", actual, expected)),
+            message,
+            parameter.node,
+            expected=expected,
+            found=actual,
+        )
+        return compact
+
+    def address(self, position: int, parameter: ParameterSyntax, dtype: DType) -> Value:
+        name, expr, align = parameter.name, ("address", position), dtype.size
+        reason = f"'{name}' declares no alignment"
+        node = getattr(parameter.declared, "align", None)
+        if node is not None:
+            value = self.frame.visit(node)
+            if not isinstance(value, int) or not 0 < value <= 1 << 30 or value & (value - 1):
+                raise self.fail(
+                    f"align takes a power of two, in bytes, not {describe(value)}", node
+                )
+            align, reason = (
+                max(static_int(value, "align"), align),
+                f"'{name}' declares align {value}",
+            )
+            message = f"'{name}' is declared `align {value}`, but its address is not a multiple of {value} bytes; pass an aligned array, or lower the promise"
+            self.promise(
+                ("eq", ("mod", expr, align), 0), message, node, alignment=("gcd", expr, align)
+            )
+        address = Input(index, name, expr)
+        address.fact = Fact(0, 1 << 62, align, reason)
+        return address
+
+    def order(self, strides: list[Value]) -> tuple[int, ...]:
+        """The axes by the size of their strides, smallest first."""
+        axes = list(reversed(range(len(strides))))
+        sizes = [("abs", host_expr(stride) or 0) for stride in strides]
+        if self.launch.arguments is None:
+            return tuple(sorted(axes, key=lambda axis: abs(strides[axis].number or MAX_EXTENT)))
+        axes.sort(key=lambda axis: self.launch.peek(sizes[axis]))
+        for a, b in pairwise(axes):
+            if strides[a].number not in (0, 1):
+                self.launch.observe(("le", sizes[a], sizes[b]))
+        return tuple(axes)

@@ -1,0 +1,89 @@
+"""Operations that treat each element alone. They mean the same on tiles and on registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilec.ir.builder import emit
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Constant, Number, Op, OpKind, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import DType, Type, bool_, index
+
+
+class Elementwise(OpKind):
+    """Each operand has the result's shape, or is a scalar."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        fact: Callable[..., Fact | None] | None = None,
+        identity: Callable[..., Value | None] | None = None,
+        host: str | None = None,
+        returns: DType | None = None,
+        conditions: int = 0,
+    ) -> None:
+        super().__init__(name)
+        self._fact = fact
+        self._identity = identity
+        self.host = host
+        """The launch plan's operator for the same thing, on integers."""
+        self.returns = returns
+        self.conditions = conditions
+        """How many leading operands are bools. The others share a dtype."""
+
+    def __call__(self, *operands: Value | Number, to: DType | None = None, **attrs: Any) -> Value:
+        """Emit the op. Python numbers take the dtype of the other operands."""
+        data = operands[self.conditions :]
+        dtype = next((x.dtype for x in data if isinstance(x, Value)), to or index)
+        values = [
+            x if isinstance(x, Value) else constant(bool_ if i < self.conditions else dtype, x)
+            for i, x in enumerate(operands)
+        ]
+        shape = max(value.shape for value in values)
+        return emit(self, values, Type(to or self.returns or dtype, shape), **attrs)
+
+    def fact(self, op: Op) -> Fact | None:
+        if self._fact is None or op.operands[-1].dtype.is_float:
+            return None
+        return self._fact(*(operand.fact for operand in op.operands))
+
+    def simplify(self, op: Op) -> Value | None:
+        simpler = None
+        if all(isinstance(operand, Constant) for operand in op.operands):
+            simpler = self.fold(op)
+        if simpler is None and self._identity and (self.conditions or not op.result.dtype.is_float):
+            simpler = self._identity(*op.operands)
+        if isinstance(simpler, Constant) and simpler.dtype is op.result.dtype:
+            return Constant(op.result.type, simpler.numbers)
+        return simpler if simpler is not None and simpler.type == op.result.type else None
+
+    def fold(self, op: Op) -> Value | None:
+        """The result, when every operand is a constant."""
+        return None
+
+    def lower(self, op: Op, *operands: Value) -> Value:
+        """Emit machine instructions for the op, on one thread's registers."""
+        return self(*operands, to=op.result.dtype, **op.attrs)
+
+
+class Composite(Elementwise):
+    """An elementwise op that stays whole in Tile IR, and then expands to several instructions."""
+
+    def __init__(self, name: str, expand: Callable[..., Value], **rules: Any) -> None:
+        super().__init__(name, **rules)
+        self.expand = expand
+
+    def fold(self, op: Op) -> Value | None:
+        numbers = [operand.number for operand in op.operands]
+        scalars = [
+            constant(operand.dtype, number)
+            for operand, number in zip(op.operands, numbers, strict=True)
+            if number is not None
+        ]
+        return self.lower(op, *scalars) if len(scalars) == len(numbers) else None
+
+    def lower(self, op: Op, *operands: Value) -> Value:
+        return self.expand(*operands, **op.attrs)

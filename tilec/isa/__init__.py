@@ -1,0 +1,1 @@
+"""Machine instructions. Each one holds its LLVM form, effects and simulated behaviour."""

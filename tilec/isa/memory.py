@@ -1,0 +1,163 @@
+"""Loads and stores, in global and shared memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.builder import emit, emit_statement
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Effect, Op, Value
+from tilec.ir.numbers import Array, storage
+from tilec.ir.types import UNSIGNED, DType, Type, index
+from tilec.isa.base import Instruction, Machine, Registers, Writer, each, llvm_type
+from tilec.isa.conversion import repack, widen
+
+MAX_ACCESS_BYTES = 16
+SHARED_SYMBOL = "tilec_shared"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A piece of shared memory, of which each team of a block has its own copy."""
+
+    purpose: str
+    size: int
+    align: int = MAX_ACCESS_BYTES
+    offset: int = 0
+    pitch: int = 0
+    """From one team's copy to the next. Allocation sets this and `offset`."""
+
+    def __str__(self) -> str:
+        return f"{self.purpose}[{self.offset}:{self.offset + self.size}]"
+
+
+class SharedAddress(Instruction):
+    """The address of a buffer. The operand is the team's number."""
+
+    def narrows(self, op: Op) -> bool:
+        return True
+
+    def fact(self, op: Op) -> Fact:
+        return Fact(0, 1 << 18, op.attrs["buffer"].align)
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        base = out.pure(f"ptrtoint ptr addrspace(3) @{SHARED_SYMBOL} to i32")
+        buffer = op.attrs["buffer"]
+        arena = out.pure(
+            f"add i32 {base}, " + out.pure(f"mul i32 {operands[0][0]}, {buffer.pitch}")
+        )
+        return [[out.pure(f"add i32 {arena}, {buffer.offset}")]]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        return [operands[0] * op.attrs["buffer"].pitch + op.attrs["buffer"].offset]
+
+
+SHARED_ADDRESS = SharedAddress("shared_address")
+
+
+def shared_address(buffer: Buffer, team: Value) -> Value:
+    return emit(SHARED_ADDRESS, [team], Type(index), buffer=buffer)
+
+
+class Access(Instruction):
+    """Moves `width` bytes at each of `address + offsets`, where `enabled`.
+
+    `memory` is a shared buffer, or the names of the arrays that the addresses may lie in.
+    """
+
+    pure = False
+    writes = False
+
+    def narrows(self, op: Op) -> bool:
+        return isinstance(op.attrs["memory"], Buffer)
+
+    def effects(self, op: Op) -> list[Effect]:
+        memory, owner = op.attrs["memory"], op.attrs.get("_owner")
+        if isinstance(memory, Buffer):
+            return [Effect("shared", memory, self.writes, owner)]
+        return [Effect("global", name, self.writes, owner) for name in memory]
+
+    def addresses(self, op: Op, address: Array) -> Array:
+        return address + np.array(op.attrs["offsets"], np.int64)
+
+    def opcode(self, op: Op) -> str:
+        space = "shared" if isinstance(op.attrs["memory"], Buffer) else "global"
+        width = op.attrs["width"]
+        size = f"v{width // 4}.b32" if width > 4 else f"b{width * 8}"
+        return ".".join(filter(None, (self.name, space, op.attrs.get("cache"), size)))
+
+
+def word_type(width: int) -> DType:
+    """The registers that an access of `width` bytes moves."""
+    return UNSIGNED[min(width, 4) * 8]
+
+
+def operand_list(first: int, count: int) -> str:
+    """Consecutive operands of inline PTX, as a vector if there are several."""
+    names = ", ".join(f"${i}" for i in range(first, first + count))
+    return f"{{{names}}}" if count > 1 else names
+
+
+def guarded(out: Writer, enabled: str, text: str, returns: list[str], *arguments: str) -> list[str]:
+    """Inline PTX under a predicate. Where it is off, the results are zero."""
+    if enabled == "true":
+        return out.asm(text, returns, *arguments)
+    clear = "".join(f"mov.b{type[1:]} ${i}, 0;\n\t" for i, type in enumerate(returns))
+    predicate = len(returns) + len(arguments)
+    return out.asm(f"{clear}@${predicate} {text}", returns, *arguments, f"i1 {enabled}")
+
+
+class Load(Access):
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        offsets, width = op.attrs["offsets"], op.attrs["width"]
+        addresses, enabled = (each(operand, len(offsets)) for operand in operands)
+        # PTX has no 8-bit registers.
+        returns = ["i32" if width >= 4 else "i16"] * max(width // 4, 1)
+        pointer, count = llvm_type(op.operands[0].dtype), len(returns)
+        words: list[str] = []
+        for address, on, offset in zip(addresses, enabled, offsets, strict=True):
+            text = f"{self.opcode(op)} {operand_list(0, count)}, [${count}+{offset}];"
+            words += guarded(out, on, text, returns, f"{pointer} {address}")
+        return [[out.pure(f"trunc i16 {word} to i8") for word in words] if width == 1 else words]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        data = machine.load(op, self.addresses(op, operands[0]), operands[1], op.attrs["width"])
+        return [data.reshape(*data.shape[:2], -1).view(storage(op.result.dtype))]
+
+
+class Store(Access):
+    writes = True
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        offsets, width = op.attrs["offsets"], op.attrs["width"]
+        addresses, enabled = (each(operand, len(offsets)) for operand in operands[:2])
+        words = [out.pure(f"zext i8 {x} to i16") if width == 1 else x for x in operands[2]]
+        word, count = "i32" if width >= 4 else "i16", max(width // 4, 1)
+        pointer = llvm_type(op.operands[0].dtype)
+        for i, (address, on, offset) in enumerate(zip(addresses, enabled, offsets, strict=True)):
+            text = f"{self.opcode(op)} [$0+{offset}], {operand_list(1, count)};"
+            data = (f"{word} {x}" for x in words[i * count : (i + 1) * count])
+            guarded(out, on, text, [], f"{pointer} {address}", *data)
+        return []
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        words = np.ascontiguousarray(widen(operands[2], op.operands[2].type.size))
+        data = words.view(np.uint8).reshape(*words.shape[:2], -1, op.attrs["width"])
+        machine.store(op, self.addresses(op, operands[0]), operands[1], data)
+        return []
+
+
+LOAD, STORE = Load("ld"), Store("st")
+
+
+def load(dtype: DType, address: Value, enabled: Value, **attrs: Any) -> Value:
+    word = word_type(attrs["width"])
+    count = len(attrs["offsets"]) * attrs["width"] // word.size
+    return repack(emit(LOAD, [address, enabled], Type(word, (count,)), **attrs), dtype)
+
+
+def store(data: Value, address: Value, enabled: Value, **attrs: Any) -> None:
+    emit_statement(STORE, [address, enabled, repack(data, word_type(attrs["width"]))], **attrs)

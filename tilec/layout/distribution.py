@@ -1,0 +1,221 @@
+"""How a tile's elements are spread over threads: a (thread, value) layout with basis strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.layout.algebra import max_common_vector
+from tilec.layout.compose import composition
+from tilec.layout.layout import Layout, make_identity_layout, row_major
+from tilec.layout.scalars import Basis, LayoutError
+from tilec.layout.tables import Table, offsets
+from tilec.layout.tuples import leaves
+
+Shape = tuple[int, ...]
+
+
+class Mode(NamedTuple):
+    """One digit of a thread's or a register's number. With no axis, it numbers replicas."""
+
+    extent: int
+    axis: int | None = None
+    step: int = 0
+
+
+def _coalesced(modes: Iterable[Mode]) -> list[Mode]:
+    merged: list[Mode] = []
+    for mode in modes:
+        last = merged[-1] if merged else None
+        if last and last.axis == mode.axis and last.extent * last.step == mode.step:
+            merged[-1] = last._replace(extent=last.extent * mode.extent)
+        elif mode.extent > 1:
+            merged.append(mode)
+    return merged
+
+
+def _modes_of(layout: Layout) -> list[Mode]:
+    return [
+        Mode(extent, stride.axis, stride.scale) if isinstance(stride, Basis) else Mode(extent)
+        for extent, stride in layout.flat_modes
+    ]
+
+
+def _coordinates(modes: Sequence[Mode], rank: int) -> Table:
+    table = np.zeros((1, rank), np.int64)
+    for extent, axis, step in modes:
+        moves = np.zeros((extent, 1, rank), np.int64)
+        if axis is not None:
+            moves[:, 0, axis] = np.arange(extent) * step
+        table = (moves + table).reshape(extent * len(table), rank)
+    return table
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Register `v` of thread `t` holds the element at the sum of their coordinates.
+
+    The modes may reach past `shape`; such lanes are padding, and hold nothing of use. Threads
+    beyond the last mode are replicas. The form is canonical, so equal maps compare equal.
+    """
+
+    shape: Shape
+    threads: tuple[Mode, ...] = ()
+    values: tuple[Mode, ...] = ()
+
+    @staticmethod
+    def of(shape: Shape, threads: Iterable[Mode], values: Iterable[Mode]) -> Distribution:
+        across = _coalesced(threads)
+        if across and across[-1].axis is None:
+            across.pop()
+        # Naming registers is free, so they always go in row-major order.
+        own = sorted(
+            (m for m in values if m.axis is not None), key=lambda m: (-(m.axis or 0), m.step)
+        )
+        return Distribution(shape, tuple(across), tuple(_coalesced(own)))
+
+    @staticmethod
+    def from_layout(layout: Layout, shape: Shape) -> Distribution:
+        """From CuTe's form, which maps (thread, value) to a column-major position."""
+        size = math.prod(shape)
+        if len(layout) != 2 or not layout.is_static or layout.has_basis:
+            raise LayoutError(f"layout {layout} must be constant, with two modes: (thread, value)")
+        moving = [(extent, stride) for extent, stride in layout.flat_modes if stride]
+        count = math.prod(extent for extent, _ in moving)
+        if count != size or not np.array_equal(
+            np.sort(offsets(Layout(*zip((1, 0), *moving, strict=True)))), np.arange(size)
+        ):
+            raise LayoutError(
+                f"layout {layout} does not cover a tile of shape {shape}: its {count} positions "
+                f"must be 0 to {size - 1}, each once, apart from modes of stride 0"
+            )
+        try:
+            parts = composition(make_identity_layout(shape or (1,)), layout)
+        except LayoutError:
+            raise LayoutError(
+                f"the modes of layout {layout} cut unevenly across the axes of a tile of shape "
+                f"{shape}; choose extents that divide the tile's"
+            ) from None
+        return Distribution.of(shape, *map(_modes_of, parts))
+
+    @staticmethod
+    def blocked(shape: Shape, order: Sequence[int], vector: int, threads: int) -> Distribution:
+        """Runs of `vector` elements along `order[0]`, dealt to consecutive threads."""
+        across, own = [], []
+        for position, axis in enumerate(order):
+            run = vector if position == 0 else 1
+            runs = -(-shape[axis] // run)
+            count = min(threads, 1 << (runs - 1).bit_length())
+            # Later axes can take threads that would only hold padding here.
+            later = math.prod(shape[a] for a in order[position + 1 :])
+            least = 4 if position == 0 else 1
+            while count > least and threads // count < later and -runs % count * 8 > runs:
+                count //= 2
+            across.append(Mode(count, axis, run))
+            own += [Mode(run, axis, 1), Mode(-(-runs // count), axis, run * count)]
+            threads //= count
+        return Distribution.of(shape, across, own)
+
+    def __str__(self) -> str:
+        def written(modes: Sequence[Mode]) -> tuple[tuple[int, ...], tuple[object, ...]]:
+            steps = tuple(0 if m.axis is None else Basis(m.axis, m.step) for m in modes)
+            return tuple(m.extent for m in modes) or (1,), steps or (0,)
+
+        return str(Layout(*zip(written(self.threads), written(self.values), strict=True)))
+
+    @cached_property
+    def thread_count(self) -> int:
+        return math.prod(mode.extent for mode in self.threads)
+
+    @cached_property
+    def registers(self) -> int:
+        return math.prod(mode.extent for mode in self.values)
+
+    @cached_property
+    def thread_coordinates(self) -> Table:
+        return _coordinates(self.threads, len(self.shape))
+
+    @cached_property
+    def value_coordinates(self) -> Table:
+        return _coordinates(self.values, len(self.shape))
+
+    @cached_property
+    def padded_shape(self) -> Shape:
+        last = self.thread_coordinates[-1] + self.value_coordinates[-1]
+        return tuple((last + 1).tolist())
+
+    def thread_digits(self) -> list[tuple[int, Mode]]:
+        """Each thread mode, after the weight of its digit in the thread's number."""
+        weights = np.cumprod([1, *(mode.extent for mode in self.threads)]).tolist()
+        return list(zip(weights, self.threads, strict=False))
+
+    def registers_at(self, coordinates: Table) -> list[int]:
+        """The registers whose value coordinates are these rows."""
+        numbers = {tuple(row): i for i, row in enumerate(self.value_coordinates.tolist())}
+        return [numbers[tuple(row)] for row in coordinates.tolist()]
+
+    def vector_length(self, axis: int) -> int:
+        """Each thread holds whole aligned runs of this many elements along `axis`."""
+        own = [(mode.extent, mode.step) for mode in self.values if mode.axis == axis]
+        along = Layout(*zip((1, 0), *own, strict=True))
+        run = max_common_vector(along, Layout(math.prod(leaves(along.shape))))
+        steps = [m.step for m in (*self.threads, *self.values) if m.axis == axis and m.step >= run]
+        return math.gcd(run, self.shape[axis], *steps)
+
+    def warp_run(self, axis: int, lanes: int) -> int:
+        """How many consecutive elements along `axis` the first `lanes` threads hold."""
+        modes = [m._replace(extent=min(m.extent, lanes // w)) for w, m in self.thread_digits()]
+        run = 1
+        for mode in sorted((*modes, *self.values), key=lambda mode: mode.step):
+            if mode.axis == axis and mode.step == run and mode.extent:
+                run *= mode.extent
+        return run
+
+    def in_runs(self, axis: int) -> Table:
+        """The registers, ordered so that those consecutive along `axis` are adjacent."""
+        table = self.value_coordinates
+        others = [table[:, a] for a in reversed(range(len(self.shape))) if a != axis]
+        return np.lexsort([table[:, axis], *others])
+
+    def mapped(self, shape: Shape, axes: Sequence[int | None]) -> Distribution:
+        """Moves axis `i` to `axes[i]`. Threads along an axis sent to None become replicas."""
+
+        def move(mode: Mode) -> Mode:
+            axis = None if mode.axis is None else axes[mode.axis]
+            return Mode(mode.extent) if axis is None else mode._replace(axis=axis)
+
+        return Distribution.of(shape, map(move, self.threads), map(move, self.values))
+
+    def collapsed(self, shape: Shape) -> Distribution:
+        """The layout of a tile that has extent 1 along some of these axes."""
+        return self.mapped(shape, [a if n > 1 else None for a, n in enumerate(shape)])
+
+    def reshaped(self, shape: Shape) -> Distribution | None:
+        """The same registers under another row-major shape, if a layout can say that."""
+        old, new = ([a for a, n in enumerate(s) if n > 1] for s in (self.shape, shape))
+        if [self.shape[a] for a in old] == [shape[a] for a in new]:
+            moves = dict(zip(old, new, strict=True))
+            return self.mapped(shape, [moves.get(a) for a in range(len(self.shape))])
+        if self.padded_shape != self.shape:
+            return None
+        pitches = row_major(self.shape).stride
+        # The target's axes, fastest first, as a function of the row-major position.
+        target = Layout(shape[::-1], tuple(Basis(a) for a in reversed(range(len(shape)))))
+        parts = [
+            Layout(
+                (1, *(m.extent for m in modes)),
+                (0, *(0 if m.axis is None else m.step * pitches[m.axis] for m in modes)),
+            )
+            for modes in (self.threads, self.values)
+        ]
+        try:
+            both = Layout(*zip(*((part.shape, part.stride) for part in parts), strict=True))
+            result = Distribution.of(shape, *map(_modes_of, composition(target, both)))
+        except LayoutError:
+            return None
+        return result if result.padded_shape == shape else None

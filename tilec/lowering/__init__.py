@@ -1,0 +1,1 @@
+"""What tile operations need in order to become thread code."""

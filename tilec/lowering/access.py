@@ -1,0 +1,148 @@
+"""A tile's place in global memory: how wide its accesses may be, and their addresses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilec.analysis.linear import Window
+from tilec.ir import facts
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Op, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import Type, index
+from tilec.isa.arithmetic import add, minimum, mul, sub
+from tilec.isa.memory import MAX_ACCESS_BYTES
+from tilec.isa.threads import WARP
+from tilec.layout.distribution import Distribution
+from tilec.layout.tables import Table
+from tilec.lowering.team import Team, all_of, total
+
+SECTOR = 32
+"""The bytes that global memory moves at the least."""
+
+
+class Edges(NamedTuple):
+    """Which ends of an axis must be tested."""
+
+    start: bool = True
+    end: bool = True
+
+
+class Accesses(NamedTuple):
+    """One thread's share of a load or store."""
+
+    registers: Table
+    """In the order that the accesses move them."""
+    address: Value
+    enabled: Value
+    attrs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class View:
+    """A tile-sized window on an array, as held in the operands of a load or store."""
+
+    type: Type
+    address: Value
+    origins: list[Value]
+    extents: list[Value]
+    strides: list[Value]
+    order: tuple[int, ...]
+    """The axes by the size of their strides, smallest first."""
+    edges: tuple[Edges, ...]
+
+    @staticmethod
+    def of(op: Op, type: Type, operands: list[Value]) -> View:
+        rank = len(type.shape)
+        parts = (operands[1 + i * rank : 1 + (i + 1) * rank] for i in range(3))
+        edges = op.attrs.get("_edges", (Edges(),) * rank)
+        return View(type, operands[0], *parts, op.attrs["_order"], edges)  # type: ignore[call-arg,arg-type]
+
+    @property
+    def windows(self) -> list[Window]:
+        return list(map(Window, self.origins, self.extents, self.type.shape))
+
+    @cached_property
+    def tile_order(self) -> list[int]:
+        """The axes along which neighbouring threads should go, best first."""
+        shape, strides = self.type.shape, self.strides
+        return sorted(self.order, key=lambda a: shape[a] == 1 or strides[a].fact.exact == 0)
+
+    @cached_property
+    def contiguous_axis(self) -> int | None:
+        shape, strides = self.type.shape, self.strides
+        return next((a for a in self.order if strides[a].fact.exact == 1 and shape[a] > 1), None)
+
+    def alignment_terms(self) -> list[tuple[Fact, list[Value]]]:
+        """Byte counts that a vector's size must divide, each with the values that it comes from."""
+        item = Fact.of_numbers([self.type.dtype.size])
+        terms = [(self.address.fact, [self.address])]
+        for axis, (window, stride) in enumerate(zip(self.windows, self.strides, strict=True)):
+            factors = [stride]
+            if axis == self.contiguous_axis or window.size == 1:
+                factors.append(window.origin)
+            fact = item
+            for factor in factors:
+                fact = facts.mul(factor.fact, fact)
+            terms.append((fact, factors))
+            # A vector is tested as a whole, so the array must not end inside one.
+            if axis == self.contiguous_axis and self.edges[axis].end:
+                terms.append((facts.mul(window.extent.fact, item), [window.extent]))
+        return terms
+
+    @cached_property
+    def vector(self) -> int:
+        """How many elements one access is proved able to move."""
+        if self.contiguous_axis is None:
+            return 1
+        proved = math.gcd(MAX_ACCESS_BYTES, *(fact.divisor for fact, _ in self.alignment_terms()))
+        return math.gcd(proved // self.type.dtype.size or 1, self.type.shape[self.contiguous_axis])
+
+    def coalesced_layout(self, threads: int) -> Distribution:
+        vector = self.vector if self.tile_order[:1] == [self.contiguous_axis] else 1
+        return Distribution.blocked(self.type.shape, self.tile_order, vector, threads)
+
+    def suits(self, layout: Distribution, threads: int) -> bool:
+        """Whether accessing in `layout` wastes too little to be worth converting."""
+        if self.type.size <= threads:
+            return True
+        axis = self.tile_order[0]
+        pitch = (self.strides[axis].fact.exact or 1) * self.type.dtype.size
+        return layout.warp_run(axis, WARP) >= min(SECTOR // abs(pitch), self.type.shape[axis])
+
+    def accesses(self, team: Team, layout: Distribution) -> Accesses:
+        item, axis = self.type.dtype.size, self.contiguous_axis
+        vector = 1 if axis is None else math.gcd(self.vector, layout.vector_length(axis))
+        registers = np.arange(layout.registers) if axis is None else layout.in_runs(axis)
+        coordinates = team.coordinates(layout, registers[::vector])
+        pitches = [mul(stride, item) for stride in self.strides]
+        corner = add(self.address, total(map(mul, self.origins, pitches)))
+        address = add(
+            corner, total(mul(c.base, p) for c, p in zip(coordinates, pitches, strict=True))
+        )
+        offsets = np.zeros(layout.registers // vector, np.int64)
+        for coordinate, pitch, size in zip(coordinates, pitches, layout.padded_shape, strict=True):
+            # An instruction's own offset has 32 bits.
+            if pitch.fact.exact is not None and abs(pitch.fact.low) * size < 1 << 27:
+                offsets += np.array(coordinate.offsets) * pitch.fact.low
+            elif any(coordinate.offsets):
+                address = add(address, mul(constant(index, coordinate.offsets), pitch))
+        tests = []
+        for coordinate, window, edges, padded in zip(
+            coordinates, self.windows, self.edges, layout.padded_shape, strict=True
+        ):
+            end = sub(window.extent, window.origin) if edges.end else None
+            if padded > window.size:
+                end = minimum(end or window.size, window.size)
+            tests.append(coordinate.between(sub(0, window.origin) if edges.start else None, end))
+        attrs = {"width": vector * item, "offsets": tuple(offsets.tolist())}
+        if not team.is_replicated(layout):
+            # Windows that start at multiples of their size either coincide or are disjoint.
+            shifts = [w.origin if w.origin.fact.divisor % w.size else None for w in self.windows]
+            attrs["_owner"] = (layout, self.address, *shifts, *self.strides)
+        return Accesses(registers, address, all_of(tests), attrs)

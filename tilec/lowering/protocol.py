@@ -1,0 +1,105 @@
+"""What a tile operation must say about itself, and what the passes offer it in return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from tilec.analysis.aliasing import Aliasing
+from tilec.analysis.linear import Prover
+from tilec.ir.nodes import Op, OpKind, Value
+from tilec.layout.distribution import Distribution
+from tilec.lowering.access import View
+from tilec.lowering.marks import Mark
+from tilec.lowering.team import Coordinate, Team
+
+
+class Priority(IntEnum):
+    USER = 0
+    STORE = 1
+    LOAD = 2
+    DEFAULT = 3
+
+
+class Wish(NamedTuple):
+    """A layout that an op would like one of its values to have."""
+
+    priority: Priority
+    value: Value
+    layout: Distribution
+
+
+class Lowering(Protocol):
+    """The pass that turns tiles into each thread's registers. It is given Tile IR values."""
+
+    team: Team
+    aliasing: Aliasing
+
+    def __getitem__(self, scalar: Value) -> Value: ...
+
+    def layout(self, tile: Value) -> Distribution:
+        """The layout that inference gave a tile."""
+
+    def has_layout(self, tile: Value) -> bool:
+        """False for a tile that is rebuilt in whatever layout each use needs."""
+
+    def fragment(self, tile: Value, layout: Distribution) -> Value:
+        """This thread's registers of a tile in any layout."""
+
+
+class Marking(Protocol):
+    """The pass that follows absent lanes. It is given the values of the IR that it reads."""
+
+    prover: Prover
+
+    def __getitem__(self, old: Value) -> Value: ...
+
+    def copy(self, op: Op) -> list[Value]: ...
+
+    marks: dict[Value, list[Mark]]
+
+
+Evaluator = Callable[[Value, Sequence[Coordinate]], Value]
+
+
+class TileOp(OpKind):
+    """An operation on whole tiles, other than an elementwise one."""
+
+    rebuildable = False
+    """Whether `evaluate` can compute any element from the coordinates and the operands'."""
+    heeds_absence = False
+
+    def view(self, op: Op) -> View | None:
+        """The window on an array that the op reads or writes."""
+        return None
+
+    def pinned_threads(self, op: Op) -> int | None:
+        """How many threads a layout that the user gave needs."""
+        return None
+
+    def ties(self, op: Op) -> Sequence[Sequence[Value]]:
+        """Groups of the op's values that should share a layout."""
+        return ()
+
+    def wish(self, op: Op, threads: int) -> Wish | None:
+        return None
+
+    def result_layout(self, op: Op, operand: Distribution) -> Distribution | None:
+        """The layout in which the result needs no conversion."""
+        return None
+
+    def operand_layout(self, op: Op, result: Distribution) -> Distribution | None:
+        """The layout in which the operand needs no conversion."""
+        return None
+
+    def evaluate(self, op: Op, coordinates: Sequence[Coordinate], at: Evaluator) -> Value:
+        raise NotImplementedError
+
+    def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
+        """Emit the op again, heeding its operands' marks and recording those of its results."""
+        return marking.copy(op)
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        """Emit thread code. Each result is in the layout that inference gave it."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Elementwise operations that take more than one instruction."""

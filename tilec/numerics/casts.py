@@ -1,0 +1,73 @@
+"""Conversion between any two dtypes, rounding once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilec.ir.elementwise import Composite
+from tilec.ir.nodes import Constant, Op, Value
+from tilec.ir.types import DType, bf16, bool_, f32, f64, i32
+from tilec.isa.arithmetic import add, and_, eq, lt, ne, select, xor
+from tilec.isa.conversion import bits, convert
+
+
+def _odd_f32(x: Value) -> Value:
+    """`x` rounded to odd, so that rounding it again to fewer bits is like rounding `x`."""
+    nearest = convert(x, to=f32)
+    back, pattern = convert(nearest, to=x.dtype), bits(nearest, to=i32)
+    outward = select(xor(lt(back, x), lt(x, 0)), 1, -1, to=i32)
+    moves = and_(ne(back, x), eq(and_(pattern, 1), 0))
+    return bits(select(moves, add(pattern, outward), pattern), to=f32)
+
+
+def convert_any(x: Value, new: DType) -> Value:
+    old = x.dtype
+    if new is bool_:
+        return x if old is bool_ else ne(x, 0)
+    if old is bool_:
+        return select(x, 1, 0, to=new)
+    if old.is_float and old.bits < 32 and old is not new:
+        return convert_any(convert(x, to=f32), new)
+    if new.is_float and new.bits < 32 and old not in (f32, new):
+        # An integer that f32 cannot hold is beyond the range of f16 anyway.
+        large = old.is_integer and max(-x.fact.low, x.fact.high) > 1 << f32.precision
+        x = _odd_f32(x) if old is f64 or (large and new is bf16) else convert(x, to=f32)
+    return convert(x, to=new)
+
+
+def _of_constants(value: Value) -> bool:
+    choice = value.made_by(select)
+    return all(map(_of_constants, choice.operands[1:])) if choice else isinstance(value, Constant)
+
+
+class Cast(Composite):
+    def lower(self, op: Op, *operands: Value) -> Value:
+        return self.expand(operands[0], op.result.dtype)
+
+    def simplify(self, op: Op) -> Value | None:
+        source, dtype = op.operands[0], op.result.dtype
+        if source.type == op.result.type:
+            return source
+        # A choice among literals is made in the type that it ends up in.
+        if (choice := source.made_by(select)) is not None and _of_constants(source):
+            condition, a, b = choice.operands
+            return select(condition, cast(a, dtype), cast(b, dtype))
+        return super().simplify(op)
+
+
+CAST = Cast("cast", convert_any, fact=lambda fact: fact)
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    return convert_any(value, dtype) if dtype is bool_ else CAST(value, to=dtype)
+
+
+def in_f32(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Extends a function of f32 and f64 to narrower floats."""
+
+    def extended(*operands: Value) -> Value:
+        dtype = operands[0].dtype
+        wide = dtype if dtype is f64 else f32
+        return convert_any(function(*(convert_any(x, wide) for x in operands)), dtype)
+
+    return extended

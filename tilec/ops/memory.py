@@ -1,0 +1,294 @@
+"""Loads and stores of tiles, and views of arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.builder import emit, emit_statement
+from tilec.ir.nodes import Effect, Op, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import DType, Shape, Type, bool_, index, u8
+from tilec.isa import memory
+from tilec.isa.arithmetic import add, and_, lt, maximum, mul, select, sub
+from tilec.isa.conversion import pick, spread
+from tilec.isa.threads import MAX_THREADS
+from tilec.layout import Layout, size
+from tilec.layout.distribution import Distribution
+from tilec.lowering.access import View
+from tilec.lowering.exchange import exchange
+from tilec.lowering.marks import Cause, Mark
+from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
+from tilec.numerics.casts import convert_any
+from tilec.numerics.integer import cdiv, clamp
+from tilec.ops.creation import inside
+from tilec.ops.promotion import category, kind_of, to_index, to_value
+from tilec.ops.shapes import reshaped
+from tilec.ops.tile import (
+    Array,
+    Operand,
+    Tile,
+    as_array,
+    as_tuple,
+    describe,
+    method,
+    static_axis,
+    static_permutation,
+    static_shape,
+)
+from tilec_runtime.errors import TileError
+
+
+class PaddingMode(Enum):
+    """What a load gives for lanes outside the array. By default they are zero, and absent."""
+
+    UNDETERMINED = "undetermined"
+    ZERO = "zero"
+    NEG_ZERO = "neg_zero"
+    NAN = "nan"
+    POS_INF = "pos_inf"
+    NEG_INF = "neg_inf"
+
+
+_PADDING = {
+    "zero": 0.0,
+    "neg_zero": -0.0,
+    "nan": math.nan,
+    "pos_inf": math.inf,
+    "neg_inf": -math.inf,
+}
+
+
+class TileAccess(TileOp):
+    """Operands: the array's address, then each axis's origin, extent and stride."""
+
+    pure = False
+    writes = False
+
+    def tile(self, op: Op) -> Value:
+        return op.operands[-1] if self.writes else op.result
+
+    def effects(self, op: Op) -> list[Effect]:
+        return [Effect("global", name, self.writes) for name in op.attrs["array"]]
+
+    def view(self, op: Op) -> View:
+        return View.of(op, self.tile(op).type, op.operands)
+
+    def pinned_threads(self, op: Op) -> int | None:
+        return op.attrs["_threads"]  # type: ignore[no-any-return]
+
+    def wish(self, op: Op, threads: int) -> Wish:
+        if op.attrs["layout"] is not None:
+            return Wish(Priority.USER, self.tile(op), op.attrs["layout"])
+        priority = Priority.STORE if self.writes else Priority.LOAD
+        return Wish(priority, self.tile(op), self.view(op).coalesced_layout(threads))
+
+    def placed(self, op: Op, lowering: Lowering) -> tuple[View, Distribution]:
+        """The view in thread code, and the layout in which to access it."""
+        tile, threads = self.tile(op), lowering.team.threads
+        layout = self.wish(op, threads).layout
+        if op.attrs["layout"] is None and lowering.has_layout(tile):
+            inferred = lowering.layout(tile)
+            layout = inferred if self.view(op).suits(inferred, threads) else layout
+        operands = [lowering[x] for x in op.operands[: len(op.operands) - self.writes]]
+        return View.of(op, tile.type, operands), layout
+
+
+def _in_memory(dtype: DType) -> DType:
+    return u8 if dtype is bool_ else dtype
+
+
+class Load(TileAccess):
+    def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
+        if op.attrs["padding"] is None:
+            view, marks = self.view(op), []
+            for axis, (window, edges) in enumerate(zip(view.windows, view.edges, strict=True)):
+                shape = tuple(n if a == axis else 1 for a, n in enumerate(op.result.shape))
+                origin, extent = marking[window.origin], marking[window.extent]
+                present = (
+                    inside(origin, extent, shape, axis=axis, edges=edges) if any(edges) else None
+                )
+                marks.append(Mark(frozenset([axis]), present, (Cause((window,)),)))
+            marking.marks[op.result] = marks
+        return marking.copy(op)
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        view, layout = self.placed(op, lowering)
+        registers, address, enabled, attrs = view.accesses(lowering.team, layout)
+        arrays, dtype, padding = op.attrs["array"], op.result.dtype, op.attrs["padding"]
+        cache = "nc" if all(map(lowering.aliasing.is_constant, arrays)) else None
+        data = memory.load(_in_memory(dtype), address, enabled, memory=arrays, cache=cache, **attrs)
+        data = convert_any(data, dtype)
+        if padding not in (None, "zero"):
+            count = len(attrs["offsets"])
+            loaded = pick(spread(enabled, count), np.arange(count).repeat(len(registers) // count))
+            data = select(loaded, data, _PADDING[padding])
+        data = pick(data, np.argsort(registers))
+        return [exchange(lowering.team, data, layout, lowering.layout(op.result))]
+
+
+class Store(TileAccess):
+    """The last operand is the tile."""
+
+    writes = True
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        view, layout = self.placed(op, lowering)
+        data = lowering.fragment(self.tile(op), layout)
+        registers, address, enabled, attrs = view.accesses(lowering.team, layout)
+        data = convert_any(pick(data, registers), _in_memory(data.dtype))
+        enabled = and_(enabled, lowering.team.is_owner(layout))
+        memory.store(data, address, enabled, memory=op.attrs["array"], **attrs)
+        return []
+
+
+LOAD, STORE = Load("load"), Store("store")
+
+
+def _in_order(array: object, order: object) -> Array:
+    view = as_array(array)
+    if isinstance(order, str):
+        if order not in ("C", "F"):
+            raise TileError(f'order is "C", "F" or a tuple of axes, not {describe(order)}')
+        order = tuple(range(view.ndim))[:: 1 if order == "C" else -1]
+    return _permute_array(view, order)
+
+
+def _access(
+    array: Array, position: object, offset: object, shape: Shape, layout: object
+) -> tuple[list[Value], dict[str, Any]]:
+    """The operands and attributes that loads and stores share. `shape` has the array's rank."""
+    if (position is None) == (offset is None):
+        raise TileError("give either a tile index or offset=, the position of the first element")
+    role = "index" if offset is None else "offset"
+    origins = [to_index(x, f"an {role}") for x in as_tuple(position if offset is None else offset)]
+    for what, count in ((role, len(origins)), (f"tile's shape {shape}", len(shape))):
+        if count != array.ndim:
+            raise TileError(f"{array} has {array.ndim} axes, but the {what} has {count}")
+    if offset is None:
+        origins = [
+            _first_element(origin, extent) for origin, extent in zip(origins, shape, strict=True)
+        ]
+    pinned = threads = None
+    if layout is not None:
+        if not isinstance(layout, Layout):
+            raise TileError(f"layout must be one such as (128, 8):(8, 1), not {describe(layout)}")
+        pinned, threads = Distribution.from_layout(layout, shape), size(layout[0])
+        if threads > MAX_THREADS:
+            raise TileError(
+                f"layout {layout} needs {threads} threads, but a block has {MAX_THREADS}"
+            )
+    operands = [array._address, *origins, *array._extents, *array._strides]
+    attrs = {"array": array._names, "layout": pinned, "_threads": threads, "_order": array._order}
+    return operands, attrs
+
+
+def _first_element(position: Value, extent: int) -> Value:
+    # A wild index must stay out of bounds, not wrap round into them.
+    reach = (1 << 62) // extent
+    return mul(clamp(position, -reach, reach), extent)
+
+
+def _at_least_one_axis(array: Array, position: object) -> tuple[Array, object]:
+    if array.ndim or as_tuple(position) != ():
+        return array, position
+    one = constant(index, 1)
+    return replace(array, _extents=(one,), _strides=(one,), _order=(0,)), 0
+
+
+def load(
+    array: Array,
+    /,
+    index: object = None,
+    shape: object = None,
+    *,
+    offset: object = None,
+    order: object = "C",
+    padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
+    layout: Layout | None = None,
+) -> Tile:
+    """The tile of `shape` at position `index` among such tiles, or from the element at `offset`.
+
+    `order` permutes the array's axes first. Shape `()` loads one element. `layout` fixes which
+    thread holds which elements.
+    """
+    if shape is None:
+        raise TileError("load needs the tile's shape, as in load(x, (bid(0),), (1024,))")
+    if not isinstance(padding_mode, PaddingMode):
+        raise TileError(f"padding_mode is a PaddingMode, not {describe(padding_mode)}")
+    view, index = _at_least_one_axis(_in_order(array, order), index)
+    padding = None if padding_mode is PaddingMode.UNDETERMINED else padding_mode.value
+    if padding not in (None, "zero") and not view.dtype.is_float:
+        raise TileError(f"{padding_mode} needs floats, but {view} holds {view.dtype}")
+    tile_shape = static_shape(shape)
+    full_shape = tile_shape or (1,) * view.ndim
+    operands, attrs = _access(view, index, offset, full_shape, layout)
+    loaded = emit(LOAD, operands, Type(view.dtype, full_shape), **attrs, padding=padding)
+    return Tile(reshaped(loaded, tile_shape))
+
+
+def store(
+    array: Array,
+    /,
+    index: object = None,
+    tile: Operand | None = None,
+    *,
+    offset: object = None,
+    order: object = "C",
+    layout: Layout | None = None,
+) -> None:
+    """Writes `tile` where `load` would read it, leaving out the lanes outside the array."""
+    if tile is None:
+        raise TileError("store needs a tile, as in store(y, (bid(0),), tile)")
+    view, index = _at_least_one_axis(_in_order(array, order), index)
+    dtype = kind_of(tile).dtype
+    if category(dtype) > category(view.dtype):
+        raise TileError(
+            f"{view} holds {view.dtype}, and storing {dtype} there would lose information; "
+            f"convert with .astype({view.dtype}) if you mean that"
+        )
+    value = to_value(tile, view.dtype)
+    value = reshaped(value, value.shape or (1,) * view.ndim)
+    operands, attrs = _access(view, index, offset, value.shape, layout)
+    emit_statement(STORE, [*operands, value], **attrs)
+
+
+def num_tiles(array: Array, /, axis: int, shape: object, order: object = "C") -> Tile:
+    """How many tiles of `shape` it takes to cover an axis of the array."""
+    view, tile_shape = _in_order(array, order), static_shape(shape)
+    if len(tile_shape) != view.ndim:
+        raise TileError(f"{view} has {view.ndim} axes, but the shape {tile_shape} does not")
+    axis = static_axis(axis, view.ndim)
+    return Tile(cdiv(view._extents[axis], tile_shape[axis]))
+
+
+@method(Array, "permute")
+def _permute_array(array: Array, axes: object) -> Array:
+    """A view whose axis `i` is axis `axes[i]` of the array."""
+    order = static_permutation(axes, array.ndim)
+    return replace(
+        array,
+        _extents=tuple(array._extents[axis] for axis in order),
+        _strides=tuple(array._strides[axis] for axis in order),
+        _order=tuple(order.index(axis) for axis in array._order),
+    )
+
+
+@method(Array, "slice")
+def _slice_array(array: Array, axis: int, start: Operand, stop: Operand) -> Array:
+    """A view of `start:stop` along an axis. The bounds mean what they do in Python."""
+    axis = static_axis(axis, array.ndim)
+    extent = array._extents[axis]
+    first, end = (
+        clamp(select(lt(bound, 0), add(bound, extent), bound), 0, extent)
+        for bound in (to_index(start, "start"), to_index(stop, "stop"))
+    )
+    extents = list(array._extents)
+    extents[axis] = maximum(sub(end, first), 0)
+    address = add(array._address, mul(mul(first, array._strides[axis]), array.dtype.size))
+    return replace(array, _address=address, _extents=tuple(extents))

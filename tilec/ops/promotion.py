@@ -1,0 +1,113 @@
+"""Which dtype operands meet in, and how literals take a type."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+from tilec.ir.nodes import Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import DType, bool_, f32, f64, i32, i64, index
+from tilec.numerics.casts import cast
+from tilec.ops.tile import Array, Tile, describe
+from tilec_runtime.errors import TileError
+
+
+class Kind(NamedTuple):
+    """A dtype. A weak one is that of literals, which give way to any typed operand."""
+
+    dtype: DType
+    weak: bool = False
+
+
+def category(dtype: DType) -> int:
+    return 2 if dtype.is_float else int(dtype.is_integer)
+
+
+def kind_of(operand: object) -> Kind:
+    if isinstance(operand, Tile):
+        return Kind(operand.dtype, operand._weak)
+    if isinstance(operand, bool):
+        return Kind(bool_, True)
+    if isinstance(operand, int | float):
+        return Kind(f64 if isinstance(operand, float) else i64, True)
+    advice = "; read it with load(...) first" if isinstance(operand, Array) else ""
+    raise TileError(f"expected a tile or a number, not {describe(operand)}{advice}")
+
+
+def promote(a: Kind, b: Kind) -> Kind:
+    low, high = sorted(
+        (a, b), key=lambda kind: (category(kind.dtype), not kind.weak, kind.dtype.bits)
+    )
+    if high.weak and not low.weak:
+        return Kind(f32 if high.dtype.is_float else i32)
+    if low.weak or low.dtype is high.dtype:
+        return high
+    if index in (low.dtype, high.dtype):
+        narrow_float = high.dtype.is_float and high.dtype.bits < 32
+        return Kind(f32 if narrow_float else high.dtype if high.dtype.is_float else index)
+    same_category = category(low.dtype) == category(high.dtype)
+    if same_category and (low.dtype.kind != high.dtype.kind or low.dtype.bits == high.dtype.bits):
+        raise TileError(
+            f"{a.dtype} and {b.dtype} have no common type that is safe; "
+            "convert one of them with .astype(...)"
+        )
+    return high
+
+
+def common_kind(*operands: object) -> Kind:
+    return reduce(promote, map(kind_of, operands))
+
+
+def to_value(operand: object, dtype: DType) -> Value:
+    """An operand in `dtype`. A literal integer that does not fit is an error."""
+    kind = kind_of(operand)
+    if isinstance(operand, Tile):
+        fact = operand._value.fact
+        # A count carried round a loop has no known range until its type is settled.
+        known = kind.weak and kind.dtype.is_integer and (fact.low, fact.high) != i64.limits
+        if known and dtype.is_integer and not fact.fits(dtype):
+            raise _misfit(fact.high if fact.high > dtype.limits[1] else fact.low, dtype)
+        return cast(operand._value, dtype)
+    assert isinstance(operand, int | float)
+    if isinstance(operand, float) or dtype is bool_:
+        return cast(constant(f64, operand if isinstance(operand, float) else bool(operand)), dtype)
+    if dtype.is_integer and not dtype.limits[0] <= operand <= dtype.limits[1]:
+        raise _misfit(operand, dtype)
+    if dtype.is_float and abs(operand) > 1 << 53:
+        return constant(dtype, _rounded(operand, dtype))
+    return constant(dtype, operand)
+
+
+def _rounded(number: int, dtype: DType) -> float:
+    """A large integer as a double that rounds to `dtype` as the integer itself would."""
+    extra = number.bit_length() - f64.precision
+    if dtype is not f64:
+        number = (number >> extra | (number % (1 << extra) != 0)) << extra
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def _misfit(number: int, dtype: DType) -> TileError:
+    low, high = dtype.limits
+    return TileError(
+        f"{describe(number)} does not fit in {dtype}, which holds {low} to {high}; "
+        "convert the other operand to a wider type with .astype(...)"
+    )
+
+
+def as_tile(operand: object) -> Tile:
+    if isinstance(operand, Tile):
+        return operand
+    return Tile(to_value(operand, kind_of(operand).dtype), weak=True)
+
+
+def to_index(operand: object, role: str) -> Value:
+    if not isinstance(operand, Tile | int) or not kind_of(operand).dtype.is_integer:
+        raise TileError(f"{role} must be an integer, not {describe(operand)}")
+    if isinstance(operand, Tile) and operand.shape:
+        raise TileError(f"{role} must be a scalar, not {describe(operand)}")
+    return to_value(operand, index)

@@ -1,0 +1,204 @@
+"""Reductions along any axes. Absent lanes take no part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from tilec.ir.builder import builder
+from tilec.ir.nodes import Number, Op, Value
+from tilec.ir.types import DType, Type, bool_, f32, i32, u32
+from tilec.isa import arithmetic as isa
+from tilec.layout.distribution import Distribution
+from tilec.lowering.exchange import exchange
+from tilec.lowering.protocol import Lowering, Marking, TileOp
+from tilec.lowering.reduction import Combiner, reduce_fragments, reduced_layout
+from tilec.lowering.team import TRUE, total
+from tilec.numerics.casts import cast
+from tilec.ops.arithmetic import extreme
+from tilec.ops.creation import iota
+from tilec.ops.promotion import as_tile
+from tilec.ops.shapes import both_present, broadcasted, reshaped
+from tilec.ops.tile import Operand, Tile, as_tuple, static_axis, static_flag
+from tilec_runtime.errors import TileError
+
+
+class Reduce(TileOp):
+    """Operands: the tiles, and which lanes take part. The results keep `axes`, with extent 1."""
+
+    heeds_absence = True
+
+    def ties(self, op: Op) -> Sequence[Sequence[Value]]:
+        return op.operands, op.results
+
+    def result_layout(self, op: Op, operand: Distribution) -> Distribution:
+        return reduced_layout(operand, op.attrs["axes"])
+
+    def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
+        axes, combiner = op.attrs["axes"], op.attrs["combiner"]
+        along, across, kept = [], [], []
+        for mark in marking.marks.get(op.operands[0], ()):
+            if mark.axes.intersection(axes):
+                mark.require_clear(marking.prover, op.span)
+            present = mark.present
+            if present is not None and any(present.shape[axis] > 1 for axis in axes):
+                along.append(present)
+                present = _reduced([present], TRUE, axes, _ANY)[0]
+            elif present is not None:
+                across.append(present)
+            if mark.axes.difference(axes) or not mark.axes:
+                kept.append(mark.moved(mark.axes.difference(axes), present))
+        data = [marking[operand] for operand in op.operands[:-1]]
+        lanes = reduce(both_present, along, None)
+        results = _reduced(
+            data, broadcasted(lanes, data[0].shape) if lanes else TRUE, axes, combiner
+        )
+        # A mark that is the same all along the axes is cheaper to apply afterwards.
+        if rows := reduce(both_present, across, None):
+            rows = broadcasted(rows, results[0].shape)
+            pairs = zip(results, combiner.identities, strict=True)
+            results = [isa.select(rows, result, identity) for result, identity in pairs]
+        marking.marks.update(dict.fromkeys(op.results, kept))
+        return results
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        team, axes, layout = lowering.team, op.attrs["axes"], lowering.layout(op.operands[0])
+        *data, present = (lowering.fragment(x, layout) if x.shape else x for x in op.operands)
+        # The test for absent lanes often covers the padding too, but need not.
+        present = isa.and_(present, team.valid(layout, axes))
+        parts = reduce_fragments(team, data, present, layout, axes, op.attrs["combiner"])
+        return [
+            exchange(team, part, self.result_layout(op, layout), lowering.layout(result))
+            for part, result in zip(parts, op.results, strict=True)
+        ]
+
+
+REDUCE = Reduce("reduce")
+
+
+def _reduced(
+    data: Sequence[Value], present: Value, axes: tuple[int, ...], combiner: Combiner
+) -> list[Value]:
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(data[0].shape))
+    types = [Type(value.dtype, shape) for value in data]
+    return builder().emit(REDUCE, [*data, present], types, {"axes": axes, "combiner": combiner})
+
+
+def _single(name: str, rule: Callable[[Value, Value], Value], identity: Number) -> Combiner:
+    return Combiner(name, lambda a, b: [rule(a[0], b[0])], (identity,))
+
+
+_ANY, _SUM, _PRODUCT = (
+    _single("or", isa.or_, False),
+    _single("add", isa.add, 0),
+    _single("mul", isa.mul, 1),
+)
+
+
+def _axes(axis: object, rank: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(rank))
+    axes = sorted(static_axis(a, rank) for a in as_tuple(axis))
+    if len(set(axes)) < len(axes):
+        raise TileError(f"axis={axis} names an axis twice")
+    return tuple(axes)
+
+
+def _reduce(data: list[Value], axis: object, keepdims: object, combiner: Combiner) -> Value:
+    """The last of the reduced tiles."""
+    axes = _axes(axis, len(data[0].shape))
+    result = _reduced(data, TRUE, axes, combiner)[-1] if axes else data[-1]
+    if static_flag(keepdims, "keepdims"):
+        return result
+    return reshaped(result, tuple(n for a, n in enumerate(result.shape) if a not in axes))
+
+
+def _accumulate(x: Operand, axis: object, keepdims: object, combiner: Combiner) -> Tile:
+    tile = as_tile(x)
+    narrow = {"float": f32, "unsigned": u32}.get(tile.dtype.kind, i32)
+    value = cast(tile._value, narrow if tile.dtype.bits < 32 else tile.dtype)
+    return Tile(_reduce([value], axis, keepdims, combiner), tile._weak and tile.dtype.is_float)
+
+
+def sum(x: Operand, /, axis: object = None, *, keepdims: bool = False) -> Tile:
+    """The sum along `axis`, which is one, a tuple or None for all. Narrow types give 32 bits."""
+    return _accumulate(x, axis, keepdims, _SUM)
+
+
+def prod(x: Operand, /, axis: object = None, *, keepdims: bool = False) -> Tile:
+    """The product along `axis`. Narrow types give 32 bits."""
+    return _accumulate(x, axis, keepdims, _PRODUCT)
+
+
+def _worst(dtype: DType, greatest: bool, propagate_nan: bool) -> Number:
+    if dtype.is_float:
+        return math.nan if not propagate_nan else -math.inf if greatest else math.inf
+    return dtype.limits[not greatest]
+
+
+def _extreme(greatest: bool, x: Operand, axis: object, keepdims: object, nan: object) -> Tile:
+    tile, propagate = as_tile(x), static_flag(nan, "propagate_nan")
+    combiner = _single(
+        ("max" if greatest else "min") + ("" if propagate else "num"),
+        lambda a, b: extreme(greatest, a, b, propagate),
+        _worst(tile.dtype, greatest, propagate),
+    )
+    return Tile(
+        _reduce([tile._value], axis, keepdims, combiner), tile._weak and tile.dtype.is_float
+    )
+
+
+def max(
+    x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
+) -> Tile:
+    """The greatest element along `axis`."""
+    return _extreme(True, x, axis, keepdims, propagate_nan)
+
+
+def min(
+    x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
+) -> Tile:
+    """The least element along `axis`."""
+    return _extreme(False, x, axis, keepdims, propagate_nan)
+
+
+def _position(greatest: bool, x: Operand, axis: object, keepdims: object, nan: object) -> Tile:
+    value, propagate = as_tile(x)._value, static_flag(nan, "propagate_nan")
+    value = cast(value, i32) if value.dtype is bool_ else value
+    shape, axes = value.shape, _axes(axis, len(value.shape))
+
+    def beats(a: Value, b: Value) -> Value:
+        ordered = isa.lt(b, a) if greatest else isa.lt(a, b)
+        if not a.dtype.is_float:
+            return ordered
+        winner, loser = (isa.ne, isa.eq) if propagate else (isa.eq, isa.ne)
+        return isa.or_(ordered, isa.and_(winner(a, a), loser(b, b)))
+
+    def combine(a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
+        earlier = isa.and_(isa.not_(beats(b[0], a[0])), isa.lt(a[1], b[1]))
+        keep = isa.or_(beats(a[0], b[0]), earlier)
+        return [isa.select(keep, x, y) for x, y in zip(a, b, strict=True)]
+
+    pitches = [math.prod(shape[a] for a in axes if a > axis) for axis in axes]
+    flat = total(isa.mul(iota(shape, a), pitch) for a, pitch in zip(axes, pitches, strict=True))
+    positions = broadcasted(cast(flat, i32), shape) if shape else cast(flat, i32)
+    nowhere = i32.limits[1]
+    name = ("argmax" if greatest else "argmin") + ("" if propagate else "num")
+    combiner = Combiner(name, combine, (_worst(value.dtype, greatest, propagate), nowhere))
+    found = _reduce([value, positions], axis, keepdims, combiner)
+    return Tile(isa.select(isa.eq(found, nowhere), 0, found))
+
+
+def argmax(
+    x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
+) -> Tile:
+    """The first position of the greatest element along `axis`, as an i32."""
+    return _position(True, x, axis, keepdims, propagate_nan)
+
+
+def argmin(
+    x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
+) -> Tile:
+    """The first position of the least element along `axis`, as an i32."""
+    return _position(False, x, axis, keepdims, propagate_nan)

@@ -1,0 +1,208 @@
+"""Follows absent lanes from the loads that make them to the ops that must leave them out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tilec.analysis.host import LaunchFacts
+from tilec.analysis.linear import Prover
+from tilec.ir.builder import builder
+from tilec.ir.control import Control, emit_control
+from tilec.ir.elementwise import Elementwise
+from tilec.ir.nodes import Op, Region, Value
+from tilec.ir.numbers import constant
+from tilec.ir.rewriter import Rewriter
+from tilec.ir.types import Type, bool_
+from tilec.isa.arithmetic import select
+from tilec.lowering.marks import Cause, Mark, causes_of
+from tilec.lowering.protocol import TileOp
+from tilec.ops.shapes import both_present, broadcast_shape, broadcasted
+from tilec_runtime.errors import Span
+
+
+def mask_absent_lanes(body: Region, launch: LaunchFacts) -> Region:
+    if not any(isinstance(op.kind, TileOp) and op.kind.heeds_absence for op in body.walk()):
+        return body
+    return _Marking(launch).run(body)
+
+
+def _by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
+    grouped: dict[object, list[Mark]] = defaultdict(list)
+    for mark in (mark for group in groups for mark in group):
+        grouped[mark.key].append(mark)
+    return list(grouped.values())
+
+
+def _first_clash(marks: Sequence[Mark]) -> Span | None:
+    return next((mark.clash for mark in marks if mark.clash), None)
+
+
+def _combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
+    """The marks of a value that needs all of its operands."""
+    # A reshape can leave a mark on several axes. It then meets the marks on each of them.
+    marks = [mark for group in groups for mark in group]
+    while wider := next(
+        (
+            (i, a.axes | b.axes)
+            for i, a in enumerate(marks)
+            for b in marks
+            if a.stretched == b.stretched and a.axes & b.axes and not a.axes >= b.axes
+        ),
+        None,
+    ):
+        marks[wider[0]] = replace(marks[wider[0]], axes=wider[1])
+    combined = []
+    for alike in _by_key([marks]):
+        causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
+        differ = len(causes) > 1 and len({(m.present, m.causes) for m in alike}) > 1
+        clash = _first_clash(alike) or (span if differ else None)
+        present = reduce(both_present, masks)
+        combined.append(replace(alike[0], present=present, causes=causes, clash=clash))
+    return combined
+
+
+def _either(groups: Sequence[Sequence[Mark]]) -> list[Mark]:
+    """The marks of a value that is one of several. A mask here only stands for its shape."""
+    either = []
+    for alike in _by_key(groups):
+        shapes = [mark.present.shape for mark in alike if mark.present is not None]
+        mask = Value(Type(bool_, broadcast_shape(*shapes))) if shapes else None
+        clash = _first_clash(alike)
+        either.append(replace(alike[0], present=mask, causes=causes_of(alike), clash=clash))
+    return either
+
+
+def _masks(wanted: Sequence[Mark], marks: Sequence[Mark]) -> list[Value]:
+    """The masks of `marks`, in the order and shapes of those of `wanted`."""
+    have = {mark.key: mark.present for mark in marks}
+    return [
+        broadcasted(have.get(mark.key) or constant(bool_, True), mark.present.shape)
+        for mark in wanted
+        if mark.present is not None
+    ]
+
+
+def _with_masks(marks: Sequence[Mark], masks: Iterator[Value]) -> list[Mark]:
+    return [replace(mark, present=mark.present and next(masks)) for mark in marks]
+
+
+def _outline(marks: Sequence[Mark]) -> object:
+    return [(m.key, m.present and m.present.shape, set(m.causes), m.clash) for m in marks]
+
+
+class _Marking(Rewriter):
+    def __init__(self, launch: LaunchFacts) -> None:
+        super().__init__()
+        self.prover = Prover(launch)
+        self.marks: dict[Value, list[Mark]] = {}
+        self.carried: dict[Op, list[list[Mark]]] = {}
+        """Kept between visits to an inner loop, so that nested searches do not multiply."""
+
+    def of(self, value: Value) -> list[Mark]:
+        return self.marks.get(value, [])
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        kind = op.kind
+        if isinstance(kind, TileOp):
+            return kind.mark(op, self)
+        if isinstance(kind, Control):
+            return self.loop(op, kind) if kind.repeats else self.branch(op, kind)
+        if isinstance(kind, Elementwise):
+            marks = [self.of(operand) for operand in op.operands]
+            if kind is select:
+                marks = [marks[0], self.chosen(self[op.operands[0]], *marks[1:])]
+            self.marks[op.result] = _combined(marks, op.span) if any(marks) else []
+        return self.copy(op)
+
+    def chosen(self, condition: Value, a: list[Mark], b: list[Mark]) -> list[Mark]:
+        marks = _either([a, b])
+        masks = []
+        for x, y in zip(_masks(marks, a), _masks(marks, b), strict=True):
+            shape = x.shape if x == y else condition.shape or x.shape
+            masks.append(
+                x if x == y else select(condition, broadcasted(x, shape), broadcasted(y, shape))
+            )
+        return _with_masks(marks, iter(masks))
+
+    def branch(self, op: Op, kind: Control) -> Sequence[Value]:
+        regions = [self.region(region, op) for region in op.regions]
+        merged = [_either([self.of(source) for source in flow.sources]) for flow in kind.flows(op)]
+        for old, new in zip(op.regions, regions, strict=True):
+            self.yield_masks(old, new, merged)
+        return self.finish(op, kind, [self[op.operands[0]]], regions, merged)
+
+    def loop(self, op: Op, kind: Control) -> Sequence[Value]:
+        """Rewrites the body until the marks that it yields are those that it was given."""
+        old, flows = op.regions[0], kind.flows(op)
+        inner = {value for nested in op.walk() for value in nested.results}
+        inner.update(param for nested in op.walk() for r in nested.regions for param in r.params)
+
+        def aged(mark: Mark) -> Mark:
+            causes = (
+                Cause(cause.windows, True)
+                if any(_varies(w, inner) for w in cause.windows)
+                else cause
+                for cause in mark.causes
+            )
+            return replace(mark, causes=tuple(causes))
+
+        earlier = self.carried.get(op, [[] for _ in flows])
+        carried = [_either([e, self.of(f.sources[0])]) for e, f in zip(earlier, flows, strict=True)]
+        while True:
+            with builder().inside(self.parameters(old)) as new:
+                for marks, flow in zip(carried, flows, strict=True):
+                    self.marks[flow.targets[1]] = marks
+                    new.params += [mark.present for mark in marks if mark.present]
+                self.inline(old)
+                new.yields = [self[value] for value in old.yields]
+            grown = [
+                _either([marks, [aged(mark) for mark in self.of(flow.sources[1])]])
+                for marks, flow in zip(carried, flows, strict=True)
+            ]
+            if list(map(_outline, grown)) == list(map(_outline, carried)):
+                break
+            carried = grown
+        self.carried[op] = carried
+        self.yield_masks(old, new, carried)
+        operands = [self[operand] for operand in op.operands]
+        for marks, flow in zip(carried, flows, strict=True):
+            operands += _masks(marks, self.of(flow.sources[0]))
+        return self.finish(op, kind, operands, [new], carried)
+
+    def yield_masks(self, old: Region, new: Region, wanted: list[list[Mark]]) -> None:
+        yielded = old.yields[len(old.yields) - len(wanted) :]
+        with builder().inside(new):
+            for marks, value in zip(wanted, yielded, strict=True):
+                new.yields += _masks(marks, self.of(value))
+
+    def finish(
+        self,
+        op: Op,
+        kind: Control,
+        operands: list[Value],
+        regions: list[Region],
+        marks: list[list[Mark]],
+    ) -> Sequence[Value]:
+        builder().span = op.span
+        results = emit_control(kind, operands, *regions)
+        masks = iter(results[len(op.results) :])
+        for old, new, own in zip(op.results, results, marks, strict=False):
+            new.fact = old.fact
+            self.marks[old] = _with_masks(own, masks)
+        return results[: len(op.results)]
+
+
+def _varies(window: tuple[Value, Value, int], inner: set[Value]) -> bool:
+    """Whether a window can differ between the iterations of the loop that defines `inner`."""
+    pending, seen = list(window[:2]), set()
+    while pending:
+        value = pending.pop()
+        if value in inner and value not in seen and value.op is not None:
+            seen.add(value)
+            if not value.op.kind.pure:
+                return True
+            pending += value.op.operands
+    return False

@@ -1,0 +1,84 @@
+"""Keeps a block in program order, by a barrier wherever two threads could race.
+
+One rule covers shared and global memory: two accesses conflict if they may share a byte, one
+writes, and they are not known to reach each byte from the same thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilec.analysis.aliasing import Aliasing
+from tilec.ir.control import Control
+from tilec.ir.nodes import Effect, Op, Region, Value
+from tilec.ir.rewriter import Rewriter
+from tilec.lowering.team import Team
+
+
+def insert_barriers(body: Region, team: Team, aliasing: Aliasing) -> Region:
+    hazards = _Hazards(aliasing)
+    hazards.region(body, frozenset())
+    return _Insertion(team, hazards.waiting).run(body) if hazards.waiting else body
+
+
+class _Hazards:
+    def __init__(self, aliasing: Aliasing) -> None:
+        self.aliasing = aliasing
+        self.waiting: set[Op] = set()
+        self.around: dict[Op, frozenset[Effect]] = {}
+        """What each loop's next iteration may find unfinished."""
+
+    def conflict(self, a: Effect, b: Effect) -> bool:
+        if a.space != b.space or not (a.writes or b.writes):
+            return False
+        if a.owner is not None and a.owner == b.owner:
+            return False
+        if a.space == "global":
+            return self.aliasing.may_alias(a.target, b.target)
+        x, y = a.target, b.target
+        return bool(x.offset < y.offset + y.size and y.offset < x.offset + x.size)
+
+    def region(self, region: Region, unfinished: frozenset[Effect]) -> frozenset[Effect]:
+        """Takes the accesses since the last barrier, and gives those at the region's end."""
+        for op in region.ops:
+            if isinstance(op.kind, Control):
+                if op.kind.repeats:
+                    unfinished |= self.loop(op, unfinished)
+                else:
+                    ends = (self.region(inner, unfinished) for inner in op.regions)
+                    unfinished = frozenset().union(*ends)
+            elif effects := op.effects:
+                if op in self.waiting or any(
+                    self.conflict(a, b) for a in effects for b in unfinished
+                ):
+                    self.waiting.add(op)
+                    unfinished = frozenset()
+                unfinished |= frozenset(effects)
+        return unfinished
+
+    def loop(self, op: Op, before: frozenset[Effect]) -> frozenset[Effect]:
+        inner = set(op.walk())
+
+        def aged(effect: Effect) -> Effect:
+            """An owner named by the loop's own values means another in the next iteration."""
+            parts = effect.owner if isinstance(effect.owner, tuple) else ()
+            moves = any(isinstance(part, Value) and part.op in inner for part in parts)
+            return effect._replace(owner=None) if moves else effect
+
+        while True:
+            around = self.around.get(op, frozenset())
+            after = frozenset(map(aged, self.region(op.regions[0], before | around)))
+            if after <= around | before:
+                return after
+            self.around[op] = around | after
+
+
+class _Insertion(Rewriter):
+    def __init__(self, team: Team, waiting: set[Op]) -> None:
+        super().__init__()
+        self.team, self.waiting = team, waiting
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op in self.waiting:
+            self.team.synchronize()
+        return self.copy(op)

@@ -1,0 +1,89 @@
+"""Completes the facts: round loops, and with the divisibility that the launch can offer."""
+
+from __future__ import annotations
+
+import math
+
+from tilec.analysis.host import LaunchFacts, inputs_of
+from tilec.ir.builder import derived_fact
+from tilec.ir.control import FOR, Control, counter_fact
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Input, Op, Region, Value
+from tilec.isa.memory import MAX_ACCESS_BYTES
+from tilec.lowering.protocol import TileOp
+
+
+def complete_facts(body: Region, launch: LaunchFacts) -> None:
+    _Propagation().region(body)
+    learned = False
+    for value, wanted in _useful_divisors(body).items():
+        if value.fact.divisor % wanted and (divisor := launch.observe(("gcd", value.expr, wanted))):
+            reason = f"{value.name} is a multiple of {divisor} at this launch"
+            value.fact = Fact(*value.dtype.limits, divisor, reason).both(value.fact)
+            learned = True
+    if learned:
+        _Propagation().region(body)
+
+
+def _useful_divisors(body: Region) -> dict[Input, int]:
+    """The inputs that keep some access narrow. Specialising on others would gain nothing."""
+    wanted: dict[Input, int] = {}
+    for op in body.walk():
+        view = op.kind.view(op) if isinstance(op.kind, TileOp) else None
+        if view is None or view.contiguous_axis is None:
+            continue
+        for fact, sources in view.alignment_terms():
+            if fact.divisor % MAX_ACCESS_BYTES:
+                for value in (value for source in sources for value in inputs_of(source)):
+                    unit = 1 if sources == [view.address] else view.type.dtype.size
+                    if value.dtype.is_integer:
+                        wanted[value] = math.lcm(wanted.get(value, 1), MAX_ACCESS_BYTES // unit)
+    return wanted
+
+
+class _Propagation:
+    """Starts each loop from its initial values' facts, and weakens them until they hold."""
+
+    def __init__(self) -> None:
+        self.known: dict[Value, Fact] = {}
+        self.carried: dict[Value, Fact] = {}
+
+    def assume(self, value: Value, fact: Fact) -> None:
+        value.fact = fact.both(self.known.setdefault(value, value.fact))
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            if isinstance(op.kind, Control):
+                self.control(op)
+            elif op.results and (fact := derived_fact(op)) is not None:
+                self.assume(op.result, fact)
+
+    def control(self, op: Op) -> None:
+        if op.kind is FOR:
+            self.assume(op.regions[0].params[0], counter_fact(*op.operands[:2]))
+        flows = [flow for flow in op.kind.flows(op) if not flow.targets[0].dtype.is_float]
+        looping = [flow for flow in flows if len(flow.targets) > 1]
+        for (initial, _), (_, param) in looping:
+            self.carried[param] = self.carried.get(param, initial.fact).either(initial.fact)
+        settled = False
+        while not settled:
+            for _, (_, param) in looping:
+                self.assume(param, self.carried[param])
+            for region in op.regions:
+                self.region(region)
+            settled = True
+            for (_, yielded), (_, param) in looping:
+                before = self.carried[param]
+                self.carried[param] = _widened(before, yielded)
+                settled &= self.carried[param][:3] == before[:3]
+        for (a, b), (result, *_) in flows:
+            self.assume(result, a.fact.either(b.fact))
+
+
+def _widened(before: Fact, yielded: Value) -> Fact:
+    """A bound that moves goes straight to the type's limit, so that the search ends."""
+    after, (least, greatest) = before.either(yielded.fact), yielded.dtype.limits
+    return after._replace(
+        low=least if after.low < before.low else after.low,
+        high=greatest if after.high > before.high else after.high,
+    )

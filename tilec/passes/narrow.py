@@ -1,0 +1,79 @@
+"""Gives every `index` value a machine type: 32 bits where its range is proved, else 64."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tilec.ir.builder import builder
+from tilec.ir.control import FOR, Control
+from tilec.ir.nodes import Constant, Input, Op, Region, Value
+from tilec.ir.rewriter import Rewriter
+from tilec.ir.types import DType, Type, i32, i64, index
+from tilec.isa.base import Instruction
+from tilec.isa.conversion import convert
+
+
+def narrow_indices(body: Region) -> Region:
+    return _Narrowing().run(body)
+
+
+def _fitting(values: Iterable[Value]) -> DType:
+    return i32 if all(v.fact.fits(i32) for v in values if v.dtype is index) else i64
+
+
+class _Narrowing(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.widths: dict[Value, DType] = {}
+        """For values that meet at a region's boundary, and so must agree."""
+
+    def __getitem__(self, old: Value) -> Value:
+        if old.dtype is index and old not in self.values:
+            if isinstance(old, Constant):
+                return Constant(self.type_of(old), old.numbers)
+            assert isinstance(old, Input)
+            self.values[old] = Input(_fitting([old]), old.name, old.expr)
+            self.values[old].fact = old.fact
+        return super().__getitem__(old)
+
+    def type_of(self, old: Value) -> Type:
+        if old.dtype is not index:
+            return old.type
+        return Type(self.widths.get(old) or _fitting([old]), old.shape)
+
+    def widened(self, old: Value, dtype: DType) -> Value:
+        return convert(self[old], to=dtype) if old.dtype is index else self[old]
+
+    def flowing(self, old: Value, target: Value) -> Value:
+        return self.widened(old, self.type_of(target).dtype)
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if isinstance(op.kind, Control):
+            return self.control(op)
+        assert isinstance(op.kind, Instruction)
+        narrow = op.kind.narrows(op) or not op.operands
+        width = _fitting([*op.operands, *op.results]) if narrow else i64
+        if op.kind is convert:
+            results = [convert(self[op.operands[0]], to=self.type_of(op.result).dtype)]
+        else:
+            operands = [self.widened(operand, width) for operand in op.operands]
+            types = [Type(width, r.shape) if r.dtype is index else r.type for r in op.results]
+            results = builder().emit(op.kind, operands, types, op.attrs)
+        for position, old in enumerate(op.results):
+            if old.dtype is index:
+                results[position] = new = convert(results[position], to=_fitting([old]))
+                if new.op is not None:
+                    new.fact = new.fact.both(old.fact)
+        return results
+
+    def control(self, op: Op) -> Sequence[Value]:
+        for flow in op.kind.flows(op):
+            self.widths.update(dict.fromkeys(flow.targets, _fitting(flow.targets)))
+        if op.kind is not FOR:
+            return self.copy(op)
+        width = self.widths[op.regions[0].params[0]] = _fitting(op.operands[:2])
+        operands = [self.widened(bound, width) for bound in op.operands[:2]]
+        operands += map(self.flowing, op.operands[2:], op.results)
+        region = self.region(op.regions[0], op)
+        types = [self.type_of(result) for result in op.results]
+        return builder().emit(FOR, operands, types, op.attrs, [region])

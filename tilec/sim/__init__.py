@@ -1,0 +1,1 @@
+"""Runs Thread IR on the CPU, with NumPy, and checks every access."""

@@ -1,0 +1,51 @@
+"""The GPU architectures that tilec compiles for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tilec_runtime.errors import TileError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """The PTX target. PTX for a name without the `a` also loads on every newer GPU."""
+    capability: int
+    ptx_version: int
+    """The lowest that serves, so that older drivers load the code."""
+    shared_bytes: int
+    """The most that one block may use."""
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", 80, 71, 163 * 1024),
+        Target("sm_86", 86, 71, 99 * 1024),
+        Target("sm_89", 89, 81, 99 * 1024),
+        # Newer GPUs load this one, and some of them have only 99 KiB.
+        Target("sm_90", 90, 78, 99 * 1024),
+        Target("sm_90a", 90, 83, 227 * 1024),
+    )
+}
+DEFAULT_ARCH = "sm_90a"
+
+
+def target_named(name: str) -> Target:
+    """The target for an architecture's name. Any newer than Hopper gets portable PTX."""
+    if name in TARGETS:
+        return TARGETS[name]
+    match = re.fullmatch(r"sm_([0-9]{2,3})[af]?", str(name))
+    if match is None or int(match[1]) < 80:
+        raise TileError(
+            f"tilec cannot compile for {name!r}; it needs sm_80 or newer: "
+            f"choose one of {', '.join(TARGETS)}"
+        )
+    older = [t for t in TARGETS.values() if t.capability <= int(match[1]) and t.name[-1] != "a"]
+    return older[-1]
+
+
+def target_of_device(major: int, minor: int) -> Target:
+    return target_named("sm_90a" if (major, minor) == (9, 0) else f"sm_{major}{minor}")
