@@ -67,11 +67,14 @@ class Side:
 
     @cached_property
     def thread_offsets(self) -> Table:
-        return self.layout.thread_coordinates @ np.array(self.pitches)
+        return self._bytes_to(self.layout.thread_coordinates)
 
     @cached_property
     def access_offsets(self) -> Table:
-        return self.layout.value_coordinates[self.accesses[:, 0]] @ np.array(self.pitches)
+        return self._bytes_to(self.layout.value_coordinates[self.accesses[:, 0]])
+
+    def _bytes_to(self, coordinates: Table) -> Table:
+        return coordinates @ np.array(self.pitches, np.int64)
 
     def cost(self, swizzle: Swizzle) -> int:
         first_warp = swizzle(self.thread_offsets[:WARP]).tolist()

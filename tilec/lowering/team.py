@@ -19,8 +19,8 @@ from tilec.layout.distribution import Distribution
 from tilec.layout.tables import Table
 from tilec.numerics.integer import clamp, divide
 
-TRUE = constant(bool_, True)
-ZERO = constant(index, 0)
+TRUE: Value = constant(bool_, True)
+ZERO: Value = constant(index, 0)
 
 
 def total(terms: Iterable[Value]) -> Value:
