@@ -45,6 +45,20 @@ class Check:
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """The recipe for a tiled TMA descriptor. Axes go innermost first, and fill is zero."""
+
+    item_size: int
+    address: Expr
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    """In bytes, for each axis after the first."""
+    box: tuple[int, ...]
+    swizzle: int
+    """0, 32, 64 or 128 bytes."""
+
+
+@dataclass(frozen=True)
 class Launch:
     """One launch of a PTX entry point, on a one-dimensional grid of physical blocks."""
 
@@ -53,8 +67,12 @@ class Launch:
     """Nothing is launched when this is zero."""
     threads: int
     shared_bytes: int
-    arguments: tuple[tuple[str, Expr], ...]
-    """Each PTX parameter's dtype (`i32`, `i64`, `u64` or `f64`) and value."""
+    arguments: tuple[tuple[str, Expr | TensorMap], ...]
+    """Each PTX parameter's type (`i32`, `u32`, `i64`, `u64`, `f64` or `tensor_map`) and value."""
+    cluster: int = 1
+    """Blocks in a cluster, which the PTX declares too. `blocks` is a multiple of it."""
+    persistent: bool = False
+    """The kernel strides over its work, so no more blocks are launched than can run at once."""
 
 
 @dataclass(frozen=True)
