@@ -145,6 +145,8 @@ class Prover:
 
     @staticmethod
     def _ask(launch: LaunchFacts, form: Form) -> bool:
+        if _greatest(form) < 1:
+            return True
         scale = math.lcm(*(coefficient.denominator for coefficient in form.values()))
         terms: list[Expr] = []
         for value, coefficient in form.items():

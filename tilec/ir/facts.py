@@ -130,13 +130,17 @@ def mod(a: Fact, b: Fact) -> Fact:
     return _sharing(min(b.low + 1, 0), min(high, a.high) if a.low >= 0 else high, a, b)
 
 
-def quotient(a: Fact, b: Fact) -> Fact | None:
+def quotient(a: Fact, b: Fact) -> Fact:
     """Division that rounds towards zero."""
-    return floordiv(a, b) if a.low >= 0 else None
+    return floordiv(a, b) if a.low >= 0 else floordiv(a, b).either(cdiv(a, b))
 
 
-def remainder(a: Fact, b: Fact) -> Fact | None:
-    return mod(a, b) if a.low >= 0 and b.low > 0 else None
+def remainder(a: Fact, b: Fact) -> Fact:
+    """What `quotient` leaves, which has the sign of `a`."""
+    if b.exact and a.divisor % b.low == 0:
+        return Fact(0, 0, 0)
+    largest = max(absolute(b).high - 1, 0)
+    return _sharing(min(max(a.low, -largest), 0), max(min(a.high, largest), 0), a, b)
 
 
 def shift_left(a: Fact, b: Fact) -> Fact | None:

@@ -169,6 +169,7 @@ xor = Lanewise(
 # Floats only. Beyond `neg` and `abs`, they take f32 and f64.
 fneg = Lanewise("neg", by_kind(real="fneg"), np.negative)
 fabs = Lanewise("abs", by_kind(real="llvm.fabs"), np.abs)
+copysign = Lanewise("copysign", by_kind(real="llvm.copysign"), np.copysign)
 fma = Lanewise("fma", by_kind(real="llvm.fma"), _fused)
 fdiv = Lanewise("div", by_kind(real="fdiv"), np.divide)
 sqrt = Lanewise("sqrt", by_kind(real="llvm.sqrt"), np.sqrt)
@@ -191,6 +192,7 @@ def _approximate(opcode: str, function: Callable[[Array], Array]) -> Lanewise:
 
 ex2_ftz = _approximate("ex2.approx.ftz", np.exp2)
 ex2 = _approximate("ex2.approx", np.exp2)
+lg2_ftz = _approximate("lg2.approx.ftz", np.log2)
 rcp_ftz = _approximate("rcp.approx.ftz", np.reciprocal)
 rsqrt = _approximate("rsqrt.approx", lambda x: 1 / np.sqrt(x))
 fma_saturated = Lanewise(

@@ -10,6 +10,8 @@ from tilec.ir.types import DType, bf16, bool_, f32, f64, i32
 from tilec.isa.arithmetic import add, and_, eq, lt, ne, select, xor
 from tilec.isa.conversion import bits, convert
 
+_MAX_CHOICE_DEPTH = 6
+
 
 def _odd_f32(x: Value) -> Value:
     """`x` rounded to odd, so that rounding it again to fewer bits is like rounding `x`."""
@@ -35,9 +37,11 @@ def convert_any(x: Value, new: DType) -> Value:
     return convert(x, to=new)
 
 
-def _of_constants(value: Value) -> bool:
+def _of_constants(value: Value, depth: int = _MAX_CHOICE_DEPTH) -> bool:
     choice = value.made_by(select)
-    return all(map(_of_constants, choice.operands[1:])) if choice else isinstance(value, Constant)
+    if choice is None or not depth:
+        return isinstance(value, Constant)
+    return all(_of_constants(option, depth - 1) for option in choice.operands[1:])
 
 
 class Cast(Composite):

@@ -22,6 +22,7 @@ from tilec_runtime.errors import TileError
 
 Rule = Callable[..., Value]
 _MAX_CONSTANT_BITS = 4096
+_KEEP_INTEGERS = np.floor_divide, np.mod, np.left_shift, np.right_shift
 
 
 def as_number(kind: Kind) -> Kind:
@@ -57,22 +58,29 @@ def are_numbers(*operands: object) -> bool:
     return all(isinstance(operand, int | float) for operand in operands)
 
 
-def fold(function: Callable[..., Any], fallback: np.ufunc, *numbers: Any) -> Any:
+def _fold(function: Callable[..., Any], fallback: np.ufunc, *numbers: Any) -> Any:
     """Python's result for constants, or NumPy's where Python raises, as the device does not."""
     try:
         result = function(*numbers)
     except (ZeroDivisionError, OverflowError, ValueError):
-        result = None
-    if result is None or isinstance(result, complex):
-        try:
+        if fallback in _KEEP_INTEGERS and all(isinstance(number, int) for number in numbers):
+            # These fail only on a zero divisor or a negative shift, where just the signs matter.
             with np.errstate(all="ignore"):
-                whole = fallback in (np.floor_divide, np.mod, np.left_shift, np.right_shift)
-                result = fallback(*(n if whole else float(n) for n in numbers)).item()
-        except (ArithmeticError, AttributeError, ValueError):
-            raise TileError("this constant is too large to compute with") from None
+                return fallback(*((number > 0) - (number < 0) for number in numbers)).item()
+        return in_double(fallback, *numbers)
     if isinstance(result, int):
         _check_bits(result.bit_length())
-    return result
+    return in_double(fallback, *numbers) if isinstance(result, complex) else result
+
+
+def in_double(function: Callable[..., Any], *numbers: Any) -> Any:
+    """A NumPy function of constants, computed in f64."""
+    try:
+        doubles = [float(number) for number in numbers]
+    except OverflowError:
+        raise TileError("this constant is too large to compute with") from None
+    with np.errstate(all="ignore"):
+        return function(*doubles).item()
 
 
 def _check_bits(count: float) -> None:
@@ -96,7 +104,7 @@ def _binary(
     def function(x: Operand, y: Operand, /) -> Any:
         if are_numbers(x, y):
             retype(common_kind(x, y))
-            return fold(host, fallback, x, y)
+            return _fold(host, fallback, x, y)
         return apply(rule, (x, y), retype)
 
     function.__name__ = function.__qualname__ = name
@@ -114,8 +122,8 @@ def _host_shift(x: int, amount: int) -> int:
 
 
 def _host_power(x: Any, y: Any) -> Any:
-    if isinstance(x, int) and isinstance(y, int) and builtins.abs(x) > 1:
-        _check_bits(y)
+    if isinstance(x, int) and isinstance(y, int) and x:
+        _check_bits(y * (x.bit_length() - 1))
     return x**y
 
 

@@ -28,7 +28,8 @@ class Iota(TileOp):
         return Fact(0, op.result.shape[op.attrs["axis"]] - 1)
 
     def evaluate(self, op: Op, coordinates: Sequence[Coordinate], at: Evaluator) -> Value:
-        return coordinates[op.attrs["axis"]].value
+        coordinate: Coordinate = coordinates[op.attrs["axis"]]
+        return coordinate.value
 
 
 class Inside(TileOp):
@@ -39,7 +40,8 @@ class Inside(TileOp):
     def evaluate(self, op: Op, coordinates: Sequence[Coordinate], at: Evaluator) -> Value:
         origin, extent = (at(operand, ()) for operand in op.operands)
         edges = op.attrs["edges"]
-        return coordinates[op.attrs["axis"]].between(
+        coordinate: Coordinate = coordinates[op.attrs["axis"]]
+        return coordinate.between(
             sub(0, origin) if edges.start else None, sub(extent, origin) if edges.end else None
         )
 
@@ -116,7 +118,9 @@ def arange(
     """`size` values from `start`, `step` apart. `arange(first, stop)` is as in NumPy."""
     if stop is not None:
         start = static_int(size, "the start of a range with a stop")
-        size = -((start - static_int(stop, "a range's stop")) // (static_int(step, "a step") or 1))
+        if (step := static_int(step, "the step of a range with a stop")) == 0:
+            raise TileError("the step of a range with a stop must not be zero")
+        size = -((start - static_int(stop, "a range's stop")) // step)
     shape = static_shape((size,))
     if as_tile(start).shape or as_tile(step).shape:
         raise TileError("start and step must be scalars")

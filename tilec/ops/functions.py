@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 
 from tilec.ir.elementwise import Elementwise
 from tilec.numerics import elementary
-from tilec.ops.arithmetic import apply, are_numbers, as_real, fold
+from tilec.ops.arithmetic import apply, are_numbers, as_real, in_double
 from tilec.ops.promotion import kind_of
 from tilec.ops.tile import Operand
 
 
 def _evaluate(rule: Elementwise, host: Callable[..., Any], *operands: Operand) -> Any:
     if are_numbers(*operands):  # literals keep full precision
-        return fold(lambda *_: None, host, *operands)  # type: ignore[arg-type]
+        return in_double(host, *operands)
     return apply(rule, operands, as_real)
 
 
@@ -43,6 +44,7 @@ tan = _unary("tan", np.tan, "The tangent")
 sinh = _unary("sinh", np.sinh, "The hyperbolic sine")
 cosh = _unary("cosh", np.cosh, "The hyperbolic cosine")
 tanh = _unary("tanh", np.tanh, "The hyperbolic tangent")
+erf = _unary("erf", np.vectorize(math.erf), "The error function")
 floor = _unary("floor", np.floor, "The greatest whole number not above `x`")
 ceil = _unary("ceil", np.ceil, "The least whole number not below `x`")
 

@@ -65,9 +65,8 @@ def to_value(operand: object, dtype: DType) -> Value:
     kind = kind_of(operand)
     if isinstance(operand, Tile):
         fact = operand._value.fact
-        # A count carried round a loop has no known range until its type is settled.
-        known = kind.weak and kind.dtype.is_integer and (fact.low, fact.high) != i64.limits
-        if known and dtype.is_integer and not fact.fits(dtype):
+        literal = kind.weak and kind.dtype.is_integer and dtype.is_integer
+        if literal and not fact.fits(dtype) and _has_known_range(operand._value):
             raise _misfit(fact.high if fact.high > dtype.limits[1] else fact.low, dtype)
         return cast(operand._value, dtype)
     assert isinstance(operand, int | float)
@@ -78,6 +77,21 @@ def to_value(operand: object, dtype: DType) -> Value:
     if dtype.is_float and abs(operand) > 1 << 53:
         return constant(dtype, _rounded(operand, dtype))
     return constant(dtype, operand)
+
+
+def _has_known_range(value: Value) -> bool:
+    """False for what comes from a count carried round a loop, whose fact is only a bound."""
+    seen, pending = {value}, [value]
+    while pending:
+        value = pending.pop()
+        if value.fact[:2] == i64.limits:
+            return False
+        if (op := value.op) is not None:
+            sources = (*op.operands, *(yielded for r in op.regions for yielded in r.yields))
+            fresh = {source for source in sources if source.dtype is value.dtype} - seen
+            seen |= fresh
+            pending += fresh
+    return True
 
 
 def _rounded(number: int, dtype: DType) -> float:

@@ -55,8 +55,9 @@ class _Propagation:
         for op in region.ops:
             if isinstance(op.kind, Control):
                 self.control(op)
-            elif op.results and (fact := derived_fact(op)) is not None:
-                self.assume(op.result, fact)
+            elif op.results and not op.result.dtype.is_float:
+                # A rule that no longer applies takes back what it said on an earlier round.
+                self.assume(op.result, derived_fact(op) or Fact.of_type(op.result.dtype))
 
     def control(self, op: Op) -> None:
         if op.kind is FOR:

@@ -58,7 +58,7 @@ class _Narrowing(Rewriter):
         else:
             operands = [self.widened(operand, width) for operand in op.operands]
             types = [Type(width, r.shape) if r.dtype is index else r.type for r in op.results]
-            results = builder().emit(op.kind, operands, types, op.attrs)
+            results = list(builder().emit(op.kind, operands, types, op.attrs))
         for position, old in enumerate(op.results):
             if old.dtype is index:
                 results[position] = new = convert(results[position], to=_fitting([old]))
@@ -75,5 +75,6 @@ class _Narrowing(Rewriter):
         operands = [self.widened(bound, width) for bound in op.operands[:2]]
         operands += map(self.flowing, op.operands[2:], op.results)
         region = self.region(op.regions[0], op)
+        builder().span = op.span
         types = [self.type_of(result) for result in op.results]
         return builder().emit(FOR, operands, types, op.attrs, [region])
