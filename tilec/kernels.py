@@ -3,78 +3,190 @@
 from __future__ import annotations
 
 import ast
+import operator
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
 from typing import Any, overload
 
+from tilec import language
 from tilec.compiler import CompiledKernel
 from tilec.frontend import text
 from tilec.frontend.elaborate import Call, Definition, checked_hint, evaluate_constant
 from tilec.frontend.python import capture, kernel_syntax
 from tilec.frontend.scopes import constant_key, frozen
-from tilec.frontend.syntax import ModuleSyntax
+from tilec.frontend.syntax import ModuleSyntax, ParameterSyntax
 from tilec.target import DEFAULT_ARCH, Target, target_named, target_of_device
 from tilec_runtime.arguments import ArrayInfo, read_argument
 from tilec_runtime.driver import device_count, get_device
 from tilec_runtime.errors import TileError
+from tilec_runtime.expressions import Grid
 from tilec_runtime.launcher import Launcher, as_grid
 from tilec_runtime.placement import placement
+from tilec_runtime.streams import stream_handle
+
+MAX_VARIANTS = 1024
+"""The compiled forms that one kernel keeps. Beyond this, it forgets the oldest."""
+
+# One lock serves all kernels, since compiling holds the GIL. A fork waits for it, or the child
+# would inherit it locked.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+_Variant = tuple[CompiledKernel, Launcher]
+
+
+@dataclass(slots=True)
+class PreparedLaunch:
+    """Compiled code, and arguments that have passed its checks."""
+
+    compiled: CompiledKernel
+    launcher: Launcher
+    arguments: list[Any]
+    grid: Grid
+    stream: object
+    simulated: bool
+
+    def run(self) -> None:
+        if self.simulated:
+            self.compiled.simulate(self.launcher, self.arguments, self.grid)
+        else:
+            self.launcher.launch(self.arguments, self.grid, self.stream)
 
 
 class Kernel:
     """`kernel[grid](...)` launches it. If it declares its grid, so does a plain call."""
 
+    __iter__ = None  # or Python would iterate over kernel[0], kernel[1] and so on for ever
+
     def __init__(self, define: Callable[[], Definition]) -> None:
         self._define = define
-        self._variants: dict[object, list[tuple[CompiledKernel, Launcher]]] = {}
-        self._compiling = threading.Lock()
+        # Tuples, newest first, so that a launch can read them without the lock.
+        self._variants: dict[object, tuple[_Variant, ...]] = {}
+        self._keys_by_age: deque[object] = deque()
 
     @cached_property
     def definition(self) -> Definition:
         return self._define()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._launch(None, None, *args, **kwargs)
+        self.prepare(args, kwargs).run()
 
     def __getitem__(self, grid: object) -> Callable[..., None]:
-        return partial(self._launch, None, as_grid(grid))
+        return partial(self._launch, as_grid(grid))
 
-    def compile(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> CompiledKernel:
+    def _launch(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
+        self.prepare(args, kwargs, grid).run()
+
+    def __repr__(self) -> str:
+        return f"<kernel {getattr(self, '__name__', None) or self.definition.syntax.name}>"
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A Python kernel is pickled by name, as functions are, and any other with its text."""
+        home = self.definition.home
+        if isinstance(home, ModuleSyntax):
+            return operator.getitem, (Module(home), self.definition.syntax.name)
+        return home.__qualname__
+
+    def compile(self, /, *args: Any, arch: Any = None, **kwargs: Any) -> CompiledKernel:
         """Compiles for arguments like these, without launching or needing a GPU.
 
-        With no arguments, it compiles ahead of time from the kernel's declarations, and keywords
-        may fix its dimensions and scalars as well as its constants.
+        With no arrays, a `.tile` kernel is compiled ahead of time from its declarations, and
+        keywords may fix its dimensions and scalars as well as its constants. If the kernel has
+        an `arch` of its own, that takes any value but a string.
         """
-        target = target_named(arch or _simulated_arch())
-        arrays = any(
-            hasattr(v, "__dlpack__") or hasattr(v, "__cuda_array_interface__")
-            for v in kwargs.values()
-        )
-        if not args and not arrays and isinstance(self.definition.home, ModuleSyntax):
-            self.check_names(kwargs)
-            return CompiledKernel(self.definition, Call(kwargs), target)
+        if not isinstance(arch, str | None) and "arch" in (*self._names, *self._fixable_names):
+            kwargs["arch"], arch = arch, None
+        in_text = isinstance(self.definition.home, ModuleSyntax)
+        if in_text and not args and not any(map(_is_array, kwargs.values())):
+            return self.compile_ahead(kwargs, arch)
         constants, arguments = self._bind(args, kwargs, None)
-        return CompiledKernel(self.definition, Call(constants, arguments), target)
+        return _compiled(self.definition, Call(constants, arguments), _target_for(arch))
+
+    def compile_ahead(self, fixed: Mapping[str, Any], arch: str | None = None) -> CompiledKernel:
+        """Compiles from the declarations alone, with some constants, dimensions or scalars set."""
+        self.check_names(fixed)
+        return _compiled(self.definition, Call(fixed), _target_for(arch))
 
     def check_names(self, names: Mapping[str, object]) -> None:
         """Refuses to fix a name that is no constant, dimension or scalar of this kernel."""
-        syntax, known = self.definition.syntax, list(getattr(self.definition.home, "constants", ()))
-        for parameter in syntax.parameters:
-            known += parameter.declared_names() if parameter.is_array else [parameter.name]
+        syntax = self.definition.syntax
         for name in names:
-            if name not in known:
+            if name not in self._fixable_names:
                 raise TileError(
                     f"kernel '{syntax.name}' has no constant, dimension or scalar '{name}'; "
-                    f"it has {', '.join(dict.fromkeys(known)) or 'none'}",
+                    f"it has {', '.join(self._fixable_names) or 'none'}",
                     syntax.span,
                 )
+
+    def prepare(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        grid: Grid | None = None,
+        stream: object = None,
+    ) -> PreparedLaunch:
+        """Does all of a launch but the running: binds, compiles if need be, and checks."""
+        constants, arguments = self._bind(args, kwargs, stream)
+        syntax = self.definition.syntax
+        if grid is None and syntax.grid is None:
+            raise self._misuse(f"declares no grid, so launch it as {syntax.name}[(blocks,)](...)")
+        target, simulated = choose_target(placement(arguments, self._argument_names))
+        key = (
+            target.name,
+            grid is None,
+            *[(a.dtype, len(a.shape)) if type(a) is ArrayInfo else type(a) for a in arguments],
+            *[(n, v if type(v) is int else self._constant_key(n, v)) for n, v in constants.items()],
+        )
+        found = self._find(key, arguments, grid)
+        if found is None:
+            with _compiling:
+                found = self._find(key, arguments, grid)
+                found = found or self._add_variant(key, Call(constants, arguments, grid), target)
+        compiled, launcher = found
+        grid = grid or launcher.grid(arguments)
+        launcher.check(arguments, grid)
+        return PreparedLaunch(compiled, launcher, arguments, grid, stream, simulated)
+
+    def _find(self, key: object, arguments: list[Any], grid: Any) -> _Variant | None:
+        for compiled, launcher in self._variants.get(key, ()):
+            if launcher.accepts(arguments, grid) and compiled.captures.unchanged():
+                return compiled, launcher
+        return None
+
+    def _add_variant(self, key: object, call: Call, target: Target) -> _Variant:
+        definition = self.definition
+        if call.grid is not None:
+            # A grid from the caller replaces the declared one, and the proofs from it.
+            definition = replace(definition, syntax=replace(definition.syntax, grid=None))
+        compiled = _compiled(definition, call, target)
+        variant = compiled, compiled.launcher()
+        self._variants[key] = (variant, *self._variants.get(key, ()))
+        self._keys_by_age.append(key)
+        if len(self._keys_by_age) > MAX_VARIANTS:
+            oldest = self._keys_by_age.popleft()
+            if newer := self._variants.pop(oldest, ())[:-1]:
+                self._variants[oldest] = newer
+        return variant
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], stream: object
     ) -> tuple[dict[str, Any], list[Any]]:
+        """The constants by name, and the run-time arguments in order."""
         syntax = self.definition.syntax
         names = self._names
         if len(args) > len(names):
@@ -90,15 +202,29 @@ class Kernel:
         arguments = []
         for parameter, value in objects:
             if value is parameter:
-                if parameter.default is None:
-                    raise self._misuse(f"needs the argument '{parameter.name}'")
-                value = evaluate_constant(self.definition, parameter.default, given)
+                value = self._default(parameter, given)
             try:
                 arguments.append(read_argument(value, parameter.name, stream))
             except TileError as error:
                 error.span = syntax.source.span(parameter.node)
                 raise
         return given, arguments
+
+    def _default(self, parameter: ParameterSyntax, constants: Mapping[str, Any]) -> Any:
+        if parameter.default is None:
+            raise self._misuse(f"needs the argument '{parameter.name}'")
+        if isinstance(parameter.default, ast.Constant):
+            return parameter.default.value
+        return evaluate_constant(self.definition, parameter.default, constants)
+
+    def _constant_key(self, name: str, value: object) -> object:
+        try:
+            return constant_key(frozen(value))
+        except TileError as error:
+            problem = "an array is not a constant" if _is_array(value) else error.message
+        except RecursionError:
+            problem = "it nests too deeply"
+        raise self._misuse(f"cannot compile in the value of '{name}': {problem}")
 
     @cached_property
     def _names(self) -> list[str]:
@@ -108,56 +234,48 @@ class Kernel:
     def _argument_names(self) -> list[str]:
         return [p.name for p in self.definition.syntax.parameters if not p.constant]
 
+    @cached_property
+    def _fixable_names(self) -> list[str]:
+        names = list(getattr(self.definition.home, "constants", ()))
+        for parameter in self.definition.syntax.parameters:
+            names += [name for name in parameter.declared_names() if not is_dtype_name(name)]
+            if not parameter.is_array:
+                names.append(parameter.name)
+        return list(dict.fromkeys(names))
+
     def _misuse(self, problem: str) -> TileError:
         syntax = self.definition.syntax
         return TileError(f"kernel '{syntax.name}({', '.join(self._names)})' {problem}", syntax.span)
 
-    def _launch(self, stream: object, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        constants, arguments = self._bind(args, kwargs, stream)
-        syntax = self.definition.syntax
-        if grid is None and syntax.grid is None:
-            raise self._misuse(f"declares no grid, so launch it as {syntax.name}[(blocks,)](...)")
-        target, simulated = choose_target(placement(arguments, self._argument_names))
-        key = (
-            target.name,
-            grid is None,
-            *[(a.dtype, len(a.shape)) if type(a) is ArrayInfo else type(a) for a in arguments],
-            *[
-                (name, v if type(v) is int else constant_key(frozen(v)))
-                for name, v in constants.items()
-            ],
-        )
-        found = self._find(key, arguments, grid)
-        if found is None:
-            with self._compiling:
-                found = self._find(key, arguments, grid)
-                if found is None:
-                    # A grid from the caller replaces the declared one, and the proofs from it.
-                    definition = self.definition
-                    if grid is not None:
-                        definition = replace(definition, syntax=replace(syntax, grid=None))
-                    compiled = CompiledKernel(definition, Call(constants, arguments, grid), target)
-                    found = compiled, compiled.launcher()
-                    self._variants.setdefault(key, []).append(found)
-        compiled, launcher = found
-        grid = grid or launcher.grid(arguments)
-        launcher.check(arguments, grid)
-        if simulated:
-            compiled.simulate(launcher, arguments, grid)
-        else:
-            launcher.launch(arguments, grid, stream)
 
-    def _find(
-        self, key: object, arguments: list[Any], grid: Any
-    ) -> tuple[CompiledKernel, Launcher] | None:
-        for compiled, launcher in self._variants.get(key, ()):
-            if launcher.accepts(arguments, grid) and compiled.captures.unchanged():
-                return compiled, launcher
-        return None
+def is_dtype_name(name: str) -> bool:
+    return name in ("bool", "int", "float") or isinstance(vars(language).get(name), language.DType)
 
 
-def _simulated_arch() -> str:
-    return os.environ.get("TILEC_ARCH") or DEFAULT_ARCH
+def _is_array(value: object) -> bool:
+    # Asking the type as well, since some libraries' properties raise for arrays on the CPU.
+    return any(
+        hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+        for name in ("__dlpack__", "__cuda_array_interface__")
+    )
+
+
+def _compiled(definition: Definition, call: Call, target: Target) -> CompiledKernel:
+    try:
+        return CompiledKernel(definition, call, target)
+    except TileError as error:
+        # Without the compiler's frames and values it is short to read, and can be pickled.
+        raise TileError(error.message, error.span or definition.syntax.span) from error.__cause__
+
+
+def _target_for(arch: object) -> Target:
+    """The named target, or for None the one that the simulator uses."""
+    if arch is not None:
+        return target_named(str(arch))
+    try:
+        return target_named(os.environ.get("TILEC_ARCH") or DEFAULT_ARCH)
+    except TileError as error:
+        raise TileError(f"TILEC_ARCH is wrong: {error.message}") from None
 
 
 def choose_target(ordinal: int | None) -> tuple[Target, bool]:
@@ -167,7 +285,7 @@ def choose_target(ordinal: int | None) -> tuple[Target, bool]:
         if wanted not in ("auto", "cpu", "cuda"):
             raise TileError(f"TILEC_DEVICE is {wanted!r}; set it to cpu or cuda, or unset it")
         if wanted == "cpu" or (wanted == "auto" and not device_count()):
-            return target_named(_simulated_arch()), True
+            return _target_for(None), True
     return target_of_device(*get_device(ordinal).capability), False
 
 
@@ -193,7 +311,10 @@ def launch(stream: object, grid: object, kernel: Kernel, kernel_args: Sequence[A
         raise TileError(f"launch needs a kernel, not a {type(kernel).__name__}; use @tilec.kernel")
     if not isinstance(kernel_args, tuple | list):
         raise TileError("launch takes the kernel's arguments as a tuple")
-    kernel._launch(stream, None if grid is None else as_grid(grid), *kernel_args)
+    prepared = kernel.prepare(kernel_args, {}, None if grid is None else as_grid(grid), stream)
+    if prepared.simulated and stream is not None:
+        stream_handle(stream)  # refuses what a GPU would refuse
+    prepared.run()
 
 
 class _NoSuchKernelError(TileError, AttributeError):
@@ -203,8 +324,10 @@ class _NoSuchKernelError(TileError, AttributeError):
 class Module:
     """The kernels of a `.tile` source, as attributes or by name."""
 
+    __slots__ = ("__dict__", "__kernels", "__syntax")
+
     def __init__(self, syntax: ModuleSyntax) -> None:
-        self.__file = syntax.source.file
+        self.__syntax = syntax
         self.__kernels = {
             name: Kernel(partial(Definition, each, syntax)) for name, each in syntax.kernels.items()
         }
@@ -214,19 +337,23 @@ class Module:
         return iter(self.__kernels)
 
     def __getitem__(self, name: str) -> Kernel:
-        if name not in self.__kernels:
-            listed = ", ".join(self.__kernels) or "none"
-            raise _NoSuchKernelError(f"{self.__file} has no kernel '{name}'; it has {listed}")
+        if not isinstance(name, str) or name not in self.__kernels:
+            file, listed = self.__syntax.source.file, ", ".join(self.__kernels) or "none"
+            raise _NoSuchKernelError(f"{file} has no kernel {name!r}; it has {listed}")
         return self.__kernels[name]
 
     def __getattr__(self, name: str) -> Kernel:
-        if name.startswith("_"):
-            raise AttributeError(name)
         return self[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self.__syntax.source
+        return from_source, ("\n".join(source.lines), source.file)
 
 
 def from_file(path: str | os.PathLike[str]) -> Module:
     """The kernels of a `.tile` file."""
+    if not isinstance(path, str | os.PathLike):
+        raise TileError(f"from_file takes a path, not {type(path).__name__}")
     return Module(text.parse_file(path))
 
 
@@ -236,4 +363,4 @@ def from_source(source: str, name: str = "<source>") -> Module:
         raise TileError(
             f"from_source takes text, not {type(source).__name__}; for a path, use from_file"
         )
-    return Module(text.parse(source, name))
+    return Module(text.parse(source, str(name)))
