@@ -1,0 +1,5 @@
+"""The `tilec` command."""
+
+from tilec.cli.commands import main
+
+__all__ = ["main"]
