@@ -21,7 +21,7 @@ _RANDOM_CHUNK = 1 << 20
 def load_array(path: str) -> NDArray[Any]:
     """A read-only map of the file, so that a false header cannot make it allocate."""
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise TileError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, OverflowError, SyntaxError, TokenError, TypeError):
