@@ -1,0 +1,57 @@
+"""The code in the README and the manual works."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import tilec
+from tilec import language, limits
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = ROOT / "docs" / "language.md"
+
+
+def pages_with(kind):
+    return [
+        pytest.param(page, id=page.name) for page in PAGES if f"```{kind}\n" in page.read_text()
+    ]
+
+
+def snippets(page, kind):
+    """Each snippet, after as many empty lines as make its line numbers those of the page."""
+    text = page.read_text()
+    for match in re.finditer(rf"(?ms)^```{kind}\n(.*?)^```", text):
+        yield "\n" * text.count("\n", 0, match.start(1)) + match[1]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_python_snippets_run_in_order(page, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    for number, snippet in enumerate(snippets(page, "python")):
+        script = tmp_path / f"{page.stem}_{number}.py"
+        script.write_text(snippet)
+        names = runpy.run_path(str(script), names, "__main__")
+    assert names
+
+
+@pytest.mark.parametrize("page", pages_with("tile"))
+def test_tile_snippets_compile(page):
+    for snippet in snippets(page, "tile"):
+        module = tilec.from_source(snippet, page.name)
+        assert [".entry" in module[name].compile().ptx for name in module] == [True]
+
+
+def test_the_manual_names_every_operation():
+    words = set(re.findall(r"\w+", MANUAL.read_text()))
+    assert set(language.__all__) - words == set()
+
+
+def test_the_manual_states_every_limit():
+    text = MANUAL.read_text()
+    for name, value in vars(limits).items():
+        if name.startswith("MAX_"):
+            assert f"| {value:,} | `{name}` |" in text
