@@ -1,0 +1,144 @@
+"""What a benchmark case is, and how its contenders are checked and then timed."""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+import torch._dynamo
+
+import tilec
+from benchmarks.timing import ROUNDS, median_seconds
+
+TILEC = "tilec"
+COPY = "copy"
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+TOLERANCES = {"bf16": 6e-3, "f16": 1e-3, "f32": 1e-5}
+"""Limits on the relative error in the 2-norm: a few roundings to the type."""
+
+_WORST_ELEMENT_ALLOWANCE = 8
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+
+# Every shape is compiled apart, and the default allows a function only eight.
+torch._dynamo.config.recompile_limit = 256
+
+
+@dataclass
+class Problem:
+    """Random inputs on the GPU, and the calls that compute one result from them."""
+
+    inputs: tuple[torch.Tensor, ...]
+    output: torch.Tensor
+    contenders: dict[str, Callable[[], torch.Tensor]]
+    """Each gives its result: `output`, unless it can only allocate its own."""
+    reference: Callable[[], torch.Tensor]
+    """The result in float64."""
+    tolerance: float
+    checked_part: Callable[[torch.Tensor], torch.Tensor] = lambda result: result
+    """The part of a result that the reference covers."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Callable[[], Problem]
+    bytes_moved: int = 0
+    flops: int = 0
+    """With none, the case is measured by its bandwidth."""
+
+
+@dataclass
+class Result:
+    """What became of a case, by contender."""
+
+    case: Case
+    seconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class WrongResultError(Exception):
+    pass
+
+
+@functools.cache
+def example(name: str) -> tilec.Module:
+    return tilec.from_file(_EXAMPLES / f"{name}.tile")
+
+
+def random_tensor(*shape: int, dtype: str) -> torch.Tensor:
+    return torch.randn(shape, dtype=DTYPES[dtype], device="cuda")
+
+
+def writing(output: torch.Tensor, launch: Callable[[], object]) -> Callable[[], torch.Tensor]:
+    """The contender for a launch that writes to `output`."""
+
+    def contender() -> torch.Tensor:
+        launch()
+        return output
+
+    return contender
+
+
+def torch_compiled(function: Callable, *inputs: torch.Tensor, mode: str | None = None) -> Callable:
+    """The contender for a function under torch.compile. Until it is called, it costs nothing."""
+    compiled = functools.cache(
+        lambda: torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
+    )
+    return lambda: compiled()(*inputs)
+
+
+def checked_error(problem: Problem, contender: Callable, expected: torch.Tensor) -> float:
+    """A contender's relative error in the 2-norm. Raises if the result is wrong."""
+    contender()  # tuning would overwrite the poison
+    problem.output.fill_(math.nan)
+    result = contender()
+    if not result.isfinite().all():
+        raise WrongResultError(f"{int((~result.isfinite()).sum())} elements are NaN or infinite")
+    distance = (problem.checked_part(result).double() - expected).abs_()
+    error = float(distance.norm() / expected.norm())
+    # The norm alone would hide a few wrong elements among millions.
+    row_scale = expected.square().mean(-1, keepdim=True).sqrt_()
+    worst = float(distance.div_(expected.abs().add_(row_scale).add_(1e-300)).max())
+    if not (error <= problem.tolerance and worst <= _WORST_ELEMENT_ALLOWANCE * problem.tolerance):
+        raise WrongResultError(f"relative error {error:.2e}, and {worst:.2e} in the worst element")
+    return error
+
+
+def device_copy(bytes_moved: int) -> Callable[[], torch.Tensor]:
+    """A copy whose reads and writes together come to this many bytes."""
+    source = torch.randint(256, (bytes_moved // 2,), dtype=torch.uint8, device="cuda")
+    return functools.partial(torch.empty_like(source).copy_, source)
+
+
+def run_case(case: Case, peers: Collection[str], rounds: int = ROUNDS) -> Result:
+    """Checks tilec and those of these peers that the case has, then times the correct ones."""
+    problem = case.build()
+    expected = problem.reference()
+    result = Result(case)
+    calls = {}
+    for name, contender in problem.contenders.items():
+        if name == TILEC or name in peers:
+            try:
+                result.errors[name] = checked_error(problem, contender, expected)
+                calls[name] = contender
+            except Exception as error:  # each library fails in its own way
+                result.failures[name] = f"{type(error).__name__}: {error}"
+                if not gpu_is_usable():
+                    return result
+    if calls:
+        if not case.flops:
+            calls[COPY] = device_copy(case.bytes_moved)
+        result.seconds = median_seconds(calls, rounds)
+    return result
+
+
+def gpu_is_usable() -> bool:
+    """False once a kernel has faulted, which lasts until the process ends."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
