@@ -29,6 +29,9 @@ def find_aliasing(kernel: KernelIR, positions: dict[str, int], launch: LaunchFac
     writers: dict[str, Span | None] = {}
     used: set[str] = set()
     for op in kernel.body.walk():
+        # What follows holds for a view only if it stays within its parameter's elements.
+        if (check := op.attrs.get("_check")) is not None:
+            launch.promise(check)
         for effect in op.effects:
             used.add(effect.target)
             if effect.writes:

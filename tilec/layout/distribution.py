@@ -104,8 +104,13 @@ class Distribution:
         return Distribution.of(shape, *map(_modes_of, parts))
 
     @staticmethod
-    def blocked(shape: Shape, order: Sequence[int], vector: int, threads: int) -> Distribution:
-        """Runs of `vector` elements along `order[0]`, dealt to consecutive threads."""
+    def blocked(
+        shape: Shape, order: Sequence[int], vector: int, threads: int, stacked: bool = False
+    ) -> Distribution:
+        """Runs of `vector` elements along `order[0]`, dealt to consecutive threads.
+
+        If `stacked`, each thread's elements along the other axes are neighbours too.
+        """
         across, own = [], []
         for position, axis in enumerate(order):
             run = vector if position == 0 else 1
@@ -116,6 +121,8 @@ class Distribution:
             least = 4 if position == 0 else 1
             while count > least and threads // count < later and -runs % count * 8 > runs:
                 count //= 2
+            if stacked and position:
+                run, runs = -(-runs // count), count
             across.append(Mode(count, axis, run))
             own += [Mode(run, axis, 1), Mode(-(-runs // count), axis, run * count)]
             threads //= count
@@ -181,6 +188,14 @@ class Distribution:
         table = self.value_coordinates
         others = [table[:, a] for a in reversed(range(len(self.shape))) if a != axis]
         return np.lexsort([table[:, axis], *others])
+
+    def folded(self, count: int) -> Distribution:
+        """Renumbers the threads, so that at most `count` in a row go along the first mode."""
+        if not self.threads or self.threads[0].extent % count:
+            return self
+        (extent, axis, step), *others = self.threads
+        threads = [Mode(count, axis, step), *others, Mode(extent // count, axis, step * count)]
+        return Distribution.of(self.shape, threads, self.values)
 
     def mapped(self, shape: Shape, axes: Sequence[int | None]) -> Distribution:
         """Moves axis `i` to `axes[i]`. Threads along an axis sent to None become replicas."""

@@ -24,6 +24,8 @@ from tilec.lowering.team import Team, all_of, total
 
 SECTOR = 32
 """The bytes that global memory moves at the least."""
+LINE = 128
+"""The bytes of a cache line."""
 
 
 class Edges(NamedTuple):
@@ -103,9 +105,18 @@ class View:
         proved = math.gcd(MAX_ACCESS_BYTES, *(fact.divisor for fact, _ in self.alignment_terms()))
         return math.gcd(proved // self.type.dtype.size or 1, self.type.shape[self.contiguous_axis])
 
-    def coalesced_layout(self, threads: int) -> Distribution:
+    def coalesced_layout(self, threads: int, stacked: bool = False) -> Distribution:
         vector = self.vector if self.tile_order[:1] == [self.contiguous_axis] else 1
-        return Distribution.blocked(self.type.shape, self.tile_order, vector, threads)
+        return Distribution.blocked(self.type.shape, self.tile_order, vector, threads, stacked)
+
+    def layout_to_convert(self, threads: int) -> Distribution:
+        """A coalesced layout in which a thread can transpose a patch, to move it in vectors."""
+        item = self.type.dtype.size
+        # Short rows fill their sectors only if neighbouring threads take neighbouring rows.
+        if self.type.shape[self.tile_order[0]] * item < SECTOR:
+            return self.coalesced_layout(threads)
+        # A swizzle can keep only one line's vectors in different banks.
+        return self.coalesced_layout(threads, stacked=True).folded(LINE // (item * self.vector))
 
     def suits(self, layout: Distribution, threads: int) -> bool:
         """Whether accessing in `layout` wastes too little to be worth converting."""

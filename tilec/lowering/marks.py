@@ -19,6 +19,19 @@ class Cause(NamedTuple):
     """It was loaded in an earlier iteration of a loop that moves the window."""
 
 
+class Clash(NamedTuple):
+    """Operands whose marks may differ were combined, with the causes that they had there."""
+
+    span: Span | None
+    causes: tuple[Cause, ...]
+
+    def is_harmless(self, prover: Prover) -> bool:
+        first, *others = self.causes
+        return all(_alike(prover, first, cause) for cause in others) or all(
+            prover.inside(window) for cause in self.causes for window in cause.windows
+        )
+
+
 @dataclass(frozen=True)
 class Mark:
     axes: frozenset[int]
@@ -27,8 +40,7 @@ class Mark:
     causes: tuple[Cause, ...]
     stretched: bool = False
     """The axis had extent 1 when it was loaded, so all of its lanes go together."""
-    clash: Span | None = None
-    """Where operands whose marks may differ were combined."""
+    clashes: tuple[Clash, ...] = ()
 
     @property
     def key(self) -> tuple[frozenset[int], bool]:
@@ -39,19 +51,15 @@ class Mark:
 
     def require_clear(self, prover: Prover, user: Span | None) -> None:
         """Refuses a reduction whose result would depend on a guess."""
-        if self.clash is None:
-            return
-        first = self.causes[0]
-        if all(_alike(prover, first, cause) for cause in self.causes[1:]):
-            return
-        if all(prover.inside(window) for cause in self.causes for window in cause.windows):
-            return
-        raise TileError(
-            "these operands may run off their arrays at different lanes, and the result is then "
-            f"reduced along that axis (line {user.line if user else '?'}), so it is unclear which "
-            "lanes count; give their loads a padding_mode, such as padding_mode=PaddingMode.ZERO",
-            self.clash,
-        )
+        for clash in self.clashes:
+            if not clash.is_harmless(prover):
+                raise TileError(
+                    "these operands may run off their arrays at different lanes, and the result "
+                    f"is then reduced along that axis (line {user.line if user else '?'}), so it "
+                    "is unclear which lanes count; give their loads a padding_mode, such as "
+                    "padding_mode=PaddingMode.ZERO",
+                    clash.span,
+                )
 
 
 def _alike(prover: Prover, a: Cause, b: Cause) -> bool:
@@ -64,3 +72,7 @@ def _alike(prover: Prover, a: Cause, b: Cause) -> bool:
 
 def causes_of(marks: Iterable[Mark]) -> tuple[Cause, ...]:
     return tuple(dict.fromkeys(cause for mark in marks for cause in mark.causes))
+
+
+def clashes_of(marks: Iterable[Mark]) -> tuple[Clash, ...]:
+    return tuple(dict.fromkeys(clash for mark in marks for clash in mark.clashes))

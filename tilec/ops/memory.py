@@ -10,22 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from tilec.ir.builder import emit, emit_statement
+from tilec.analysis.host import host_expr
+from tilec.ir.builder import builder, emit, emit_statement
 from tilec.ir.nodes import Effect, Op, Value
-from tilec.ir.numbers import constant
-from tilec.ir.types import DType, Shape, Type, bool_, index, u8
+from tilec.ir.types import DType, Shape, Type, bool_, u8
 from tilec.isa import memory
 from tilec.isa.arithmetic import add, and_, lt, maximum, mul, select, sub
 from tilec.isa.conversion import pick, spread
 from tilec.isa.threads import MAX_THREADS
 from tilec.layout import Layout, size
 from tilec.layout.distribution import Distribution
+from tilec.limits import MAX_EXTENT, MAX_RANK
 from tilec.lowering.access import View
 from tilec.lowering.exchange import exchange
 from tilec.lowering.marks import Cause, Mark
 from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
+from tilec.lowering.regrouping import ONE, holds_exactly, product, regrouped_strides
+from tilec.lowering.team import TRUE, all_of
 from tilec.numerics.casts import convert_any
-from tilec.numerics.integer import cdiv, clamp
+from tilec.numerics.integer import cdiv, clamp, floordiv
 from tilec.ops.creation import inside
 from tilec.ops.promotion import category, kind_of, to_index, to_value
 from tilec.ops.shapes import reshaped
@@ -42,6 +45,7 @@ from tilec.ops.tile import (
     static_shape,
 )
 from tilec_runtime.errors import TileError
+from tilec_runtime.plan import Check
 
 
 class PaddingMode(Enum):
@@ -93,8 +97,8 @@ class TileAccess(TileOp):
         tile, threads = self.tile(op), lowering.team.threads
         layout = self.wish(op, threads).layout
         if op.attrs["layout"] is None and lowering.has_layout(tile):
-            inferred = lowering.layout(tile)
-            layout = inferred if self.view(op).suits(inferred, threads) else layout
+            view, inferred = self.view(op), lowering.layout(tile)
+            layout = inferred if view.suits(inferred, threads) else view.layout_to_convert(threads)
         operands = [lowering[x] for x in op.operands[: len(op.operands) - self.writes]]
         return View.of(op, tile.type, operands), layout
 
@@ -147,7 +151,17 @@ class Store(TileAccess):
         return []
 
 
-LOAD, STORE = Load("load"), Store("store")
+class Promise(TileOp):
+    """Carries a `_check` to the launch plan, and makes no code."""
+
+    pure = False
+    essential = True
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        return []
+
+
+LOAD, STORE, PROMISE = Load("load"), Store("store"), Promise("promise")
 
 
 def _in_order(array: object, order: object) -> Array:
@@ -194,11 +208,12 @@ def _first_element(position: Value, extent: int) -> Value:
     return mul(clamp(position, -reach, reach), extent)
 
 
-def _at_least_one_axis(array: Array, position: object) -> tuple[Array, object]:
-    if array.ndim or as_tuple(position) != ():
-        return array, position
-    one = constant(index, 1)
-    return replace(array, _extents=(one,), _strides=(one,), _order=(0,)), 0
+def _at_least_one_axis(
+    array: Array, position: object, offset: object
+) -> tuple[Array, object, object]:
+    if array.ndim or [as_tuple(x) for x in (position, offset) if x is not None] != [()]:
+        return array, position, offset
+    return replace(array, _extents=(ONE,), _strides=(ONE,), _order=(0,)), 0, None
 
 
 def load(
@@ -221,7 +236,7 @@ def load(
         raise TileError("load needs the tile's shape, as in load(x, (bid(0),), (1024,))")
     if not isinstance(padding_mode, PaddingMode):
         raise TileError(f"padding_mode is a PaddingMode, not {describe(padding_mode)}")
-    view, index = _at_least_one_axis(_in_order(array, order), index)
+    view, index, offset = _at_least_one_axis(_in_order(array, order), index, offset)
     padding = None if padding_mode is PaddingMode.UNDETERMINED else padding_mode.value
     if padding not in (None, "zero") and not view.dtype.is_float:
         raise TileError(f"{padding_mode} needs floats, but {view} holds {view.dtype}")
@@ -245,7 +260,7 @@ def store(
     """Writes `tile` where `load` would read it, leaving out the lanes outside the array."""
     if tile is None:
         raise TileError("store needs a tile, as in store(y, (bid(0),), tile)")
-    view, index = _at_least_one_axis(_in_order(array, order), index)
+    view, index, offset = _at_least_one_axis(_in_order(array, order), index, offset)
     dtype = kind_of(tile).dtype
     if category(dtype) > category(view.dtype):
         raise TileError(
@@ -292,3 +307,51 @@ def _slice_array(array: Array, axis: int, start: Operand, stop: Operand) -> Arra
     extents[axis] = maximum(sub(end, first), 0)
     address = add(array._address, mul(mul(first, array._strides[axis]), array.dtype.size))
     return replace(array, _address=address, _extents=tuple(extents))
+
+
+@method(Array, "reshape")
+def _reshape_array(array: Array, shape: object) -> Array:
+    """A view of the same elements, in row-major order, in a new shape. One extent may be -1.
+
+    The sizes must agree, and axes that merge must be compact. Each launch checks that, even for a
+    reshape in a branch. Where it depends on the block or on data, a view that fails is empty.
+    """
+    given = [to_index(extent, "an array's extent") for extent in as_tuple(shape)]
+    known = [extent for extent in given if extent.number != -1]
+    if len(given) > MAX_RANK:
+        raise TileError(f"an array has at most {MAX_RANK} axes, but this shape has {len(given)}")
+    if len(given) - len(known) > 1:
+        raise TileError("only one extent may be -1")
+    count = product(array._extents)
+    wanted = [floordiv(count, product(known)) if n.number == -1 else n for n in given]
+    sizes = {"its size": count} | {f"new extent {axis}": n for axis, n in enumerate(given)}
+    unequal = f"this shape does not hold exactly the elements of {array}"
+    gapped = f"this shape merges axes of {array} that are not compact; pass a contiguous array"
+    extents = [clamp(extent, 0, MAX_EXTENT) for extent in wanted]
+    strides, compact = regrouped_strides(array._extents, array._strides, extents)
+    valid = all_of(
+        [
+            _promised(holds_exactly(wanted, count), unequal, sizes),
+            *(_promised(condition, gapped, {}) for condition in compact),
+        ]
+    )
+    if not extents and valid.number is None:
+        raise TileError(f"{array} is not known to have one element; reshape it to (1,) instead")
+    return replace(
+        array,
+        _extents=tuple(select(valid, extent, 0) for extent in extents),
+        _strides=tuple(strides),
+        _order=tuple(reversed(range(len(extents)))),
+    )
+
+
+def _promised(condition: Value, message: str, shown: dict[str, Value]) -> Value:
+    """Has each launch check a condition, if the host can. Gives what is left for the kernel."""
+    expr = host_expr(condition)
+    if expr is None:
+        return condition
+    if condition.number != 1:
+        values = ((label, host_expr(value)) for label, value in shown.items())
+        labelled = tuple((label, value) for label, value in values if value is not None)
+        emit_statement(PROMISE, [], _check=Check(expr, message, labelled, builder().span))
+    return TRUE

@@ -19,7 +19,7 @@ from tilec.layout import row_major
 from tilec.layout.distribution import Distribution
 from tilec.layout.tables import Table
 from tilec.lowering.exchange import exchange
-from tilec.lowering.marks import Cause, Mark
+from tilec.lowering.marks import Cause, Mark, clashes_of
 from tilec.lowering.protocol import Evaluator, Lowering, Marking, TileOp
 from tilec.lowering.staging import through_shared
 from tilec.lowering.team import ZERO, Coordinate, digit, total
@@ -199,7 +199,7 @@ def _merged(a: Mark, b: Mark) -> Mark:
     causes = tuple(
         Cause(x.windows + y.windows, x.earlier or y.earlier) for x, y in product(a.causes, b.causes)
     )
-    return Mark(a.axes, both_present(a.present, b.present), causes, a.stretched, a.clash or b.clash)
+    return Mark(a.axes, both_present(a.present, b.present), causes, a.stretched, clashes_of((a, b)))
 
 
 def both_present(a: Value | None, b: Value | None) -> Value | None:

@@ -17,7 +17,7 @@ from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import select
-from tilec.lowering.marks import Cause, Mark, causes_of
+from tilec.lowering.marks import Cause, Clash, Mark, causes_of, clashes_of
 from tilec.lowering.protocol import TileOp
 from tilec.ops.shapes import both_present, broadcast_shape, broadcasted
 from tilec_runtime.errors import Span
@@ -34,10 +34,6 @@ def _by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
     for mark in (mark for group in groups for mark in group):
         grouped[mark.key].append(mark)
     return list(grouped.values())
-
-
-def _first_clash(marks: Sequence[Mark]) -> Span | None:
-    return next((mark.clash for mark in marks if mark.clash), None)
 
 
 def _combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
@@ -58,9 +54,9 @@ def _combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]
     for alike in _by_key([marks]):
         causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
         differ = len(causes) > 1 and len({(m.present, m.causes) for m in alike}) > 1
-        clash = _first_clash(alike) or (span if differ else None)
+        clashes = clashes_of(alike) + ((Clash(span, causes),) if differ else ())
         present = reduce(both_present, masks)
-        combined.append(replace(alike[0], present=present, causes=causes, clash=clash))
+        combined.append(replace(alike[0], present=present, causes=causes, clashes=clashes))
     return combined
 
 
@@ -70,8 +66,8 @@ def _either(groups: Sequence[Sequence[Mark]]) -> list[Mark]:
     for alike in _by_key(groups):
         shapes = [mark.present.shape for mark in alike if mark.present is not None]
         mask = Value(Type(bool_, broadcast_shape(*shapes))) if shapes else None
-        clash = _first_clash(alike)
-        either.append(replace(alike[0], present=mask, causes=causes_of(alike), clash=clash))
+        causes, clashes = causes_of(alike), clashes_of(alike)
+        either.append(replace(alike[0], present=mask, causes=causes, clashes=clashes))
     return either
 
 
@@ -90,7 +86,7 @@ def _with_masks(marks: Sequence[Mark], masks: Iterator[Value]) -> list[Mark]:
 
 
 def _outline(marks: Sequence[Mark]) -> object:
-    return [(m.key, m.present and m.present.shape, set(m.causes), m.clash) for m in marks]
+    return [(m.key, m.present and m.present.shape, set(m.causes), set(m.clashes)) for m in marks]
 
 
 class _Marking(Rewriter):
