@@ -62,6 +62,8 @@ def compile_command(
     kernel = chosen_kernel(file, name)
     if out != "-":
         check_outputs([out], inputs=[file])
+    elif sys.stdout is None:
+        raise TileError("standard output is closed; name a file with -o")
     elif emit is Form.CUBIN and sys.stdout.isatty():
         raise TileError("a cubin is binary, so it is not printed; name a file with -o")
     compiled = kernel.compile_ahead(defined_values(defines or []), arch)
