@@ -14,7 +14,7 @@ from tilec_runtime.errors import TileError
 from tilec_runtime.expressions import FunctionWriter, Grid, evaluate, tuple_source
 from tilec_runtime.modules import LaunchValues, Module
 from tilec_runtime.placement import choose_streams, placement
-from tilec_runtime.plan import Check, Expr, LaunchPlan
+from tilec_runtime.plan import Check, Expr, LaunchPlan, TensorMap
 from tilec_runtime.staging import staged
 from tilec_runtime.streams import (
     LEGACY_STREAM,
@@ -183,12 +183,17 @@ def _values_function(plan: LaunchPlan) -> Callable[..., Any]:
     writer = FunctionWriter()
     launches = []
     for launch in plan.launches:
-        values = tuple_source(
-            f"float({writer.value(expr)})" if dtype == "f64" else writer.value(expr)
-            for dtype, expr in launch.arguments
-        )
+        values = tuple_source(_argument_source(writer, *argument) for argument in launch.arguments)
         launches.append(f"({writer.value(launch.blocks)}, {values})")
     return writer.returning(f"[{', '.join(launches)}]")
+
+
+def _argument_source(writer: FunctionWriter, dtype: str, value: Expr | TensorMap) -> str:
+    if isinstance(value, TensorMap):
+        extents = tuple_source(map(writer.value, value.extents))
+        strides = tuple_source(map(writer.value, value.strides))
+        return tuple_source((writer.value(value.address), extents, strides))
+    return f"float({writer.value(value)})" if dtype == "f64" else writer.value(value)
 
 
 def _representative_function(plan: LaunchPlan) -> Callable[..., Any]:

@@ -13,18 +13,42 @@ from typing import Any, TypeAlias
 
 from tilec_runtime.driver import Device, checked, failure
 from tilec_runtime.errors import TileError
-from tilec_runtime.plan import Launch, LaunchPlan
+from tilec_runtime.occupancy import resident_blocks
+from tilec_runtime.plan import Launch, LaunchPlan, TensorMap
 from tilec_runtime.streams import LEGACY_STREAM, is_capturing
+from tilec_runtime.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, aligned_buffer, map_encoder
 
 LaunchValues: TypeAlias = tuple[int, tuple[Any, ...]]
-"""The number of blocks of one launch, and the values of its PTX parameters."""
+"""The number of blocks of one launch, and the values of its PTX parameters.
+
+A tensor map's value is its `Geometry`.
+"""
 
 MAX_BLOCKS = 2**31 - 1
 _DEFAULT_SHARED_LIMIT = 48 * 1024
+_PORTABLE_CLUSTER_LIMIT = 8
 _LOG_BYTES = 16 * 1024
 
-# Padded, so that every parameter is aligned.
-_FORMATS = {"i32": "i4x", "i64": "q", "u64": "Q", "f64": "d"}
+_FORMATS = {
+    "i32": "i",
+    "u32": "I",
+    "i64": "q",
+    "u64": "Q",
+    "f64": "d",
+    "tensor_map": f"{MAP_BYTES}s",
+}
+
+
+def _parameter_layout(launch: Launch) -> tuple[struct.Struct, list[int]]:
+    """How the parameters are packed, and the offset of each."""
+    layout, offsets = "=", []
+    for dtype, _ in launch.arguments:
+        code = _FORMATS[dtype]
+        alignment = MAP_ALIGNMENT if dtype == "tensor_map" else struct.calcsize(f"={code}")
+        layout += f"{-struct.calcsize(layout) % alignment}x"
+        offsets.append(struct.calcsize(layout))
+        layout += code
+    return struct.Struct(layout), offsets
 
 
 class _ParameterBuffer(threading.local):
@@ -33,11 +57,8 @@ class _ParameterBuffer(threading.local):
     Each thread has its own, because the bindings release the GIL during a launch.
     """
 
-    def __init__(self, formats: Sequence[str]) -> None:
-        offsets = [0]
-        for code in formats:
-            offsets.append(offsets[-1] + struct.calcsize(f"={code}"))
-        self.values = ctypes.create_string_buffer(offsets.pop())
+    def __init__(self, size: int, offsets: Sequence[int]) -> None:
+        self.values = aligned_buffer(size)
         start = ctypes.addressof(self.values)
         self.pointers = (ctypes.c_void_p * len(offsets))(*(start + at for at in offsets))
         self.address = ctypes.addressof(self.pointers) if offsets else 0
@@ -52,9 +73,14 @@ class _Entry:
         self.function = checked(cuda.cuModuleGetFunction(module, launch.entry.encode()), doing)
         self.threads = launch.threads
         self.shared_bytes = launch.shared_bytes
-        formats = [_FORMATS[dtype] for dtype, _ in launch.arguments]
-        self.pack = struct.Struct("=" + "".join(formats)).pack_into
-        self.buffer = _ParameterBuffer(formats)
+        layout, offsets = _parameter_layout(launch)
+        self.pack = layout.pack_into
+        self.buffer = _ParameterBuffer(layout.size, offsets)
+        self.encoders = [
+            (position, map_encoder(device, value, kernel_name))
+            for position, (_, value) in enumerate(launch.arguments)
+            if isinstance(value, TensorMap)
+        ]
 
         if launch.shared_bytes > _DEFAULT_SHARED_LIMIT:
             limit = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
@@ -65,6 +91,21 @@ class _Entry:
                 )
             key = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(cuda.cuFuncSetAttribute(self.function, key, launch.shared_bytes), doing)
+        if launch.cluster > _PORTABLE_CLUSTER_LIMIT:
+            key = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            checked(cuda.cuFuncSetAttribute(self.function, key, 1), doing)
+        # Last, since occupancy depends on the attributes above.
+        self.resident_blocks = (
+            resident_blocks(device, self.function, launch, kernel_name)
+            if launch.persistent
+            else None
+        )
+
+    def with_maps_encoded(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        encoded = list(values)
+        for position, encode in self.encoders:
+            encoded[position] = encode(values[position])
+        return tuple(encoded)
 
 
 class Module:
@@ -92,11 +133,15 @@ class Module:
             blocks, values = launches[index]
             if not blocks:
                 continue
+            if entry.resident_blocks:
+                blocks = min(blocks, entry.resident_blocks)
             if not 0 < blocks <= MAX_BLOCKS:
                 raise TileError(
                     f"kernel '{self._name}' needs {blocks} blocks, but a launch has at most "
                     f"{MAX_BLOCKS}; use larger tiles or a smaller grid"
                 )
+            if entry.encoders:
+                values = entry.with_maps_encoded(values)
             buffer = entry.buffer
             try:
                 entry.pack(buffer.values, 0, *values)

@@ -12,11 +12,20 @@ Status = enum.IntEnum(
     "Status",
     "CUDA_SUCCESS CUDA_ERROR_OUT_OF_MEMORY CUDA_ERROR_NO_DEVICE CUDA_ERROR_INVALID_CONTEXT "
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION CUDA_ERROR_ILLEGAL_ADDRESS "
-    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED CUDA_ERROR_INVALID_VALUE",
     start=0,
 )
 OK = Status.CUDA_SUCCESS
 PRIMARY_CONTEXTS = (100, 101)
+SM_COUNT = 132
+
+_WIDE, _NARROW = ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_uint32)
+_EncodeTiled = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    *(ctypes.c_size_t, ctypes.c_int, ctypes.c_uint32, ctypes.c_size_t),
+    *(_WIDE, _WIDE, _NARROW, _NARROW),
+    *[ctypes.c_int] * 4,
+)
 
 
 class _Names:
@@ -31,12 +40,17 @@ class _ThreadState(threading.local):
 
 
 class FakeCuda:
-    """`cuda.bindings.driver` with two GPUs, whose memory is the host's. It runs only `scale`."""
+    """`cuda.bindings.driver` with two GPUs, whose memory is the host's. It runs only `scale`.
+
+    Of any other kernel it records the parameters, whose sizes `parameter_sizes` must give.
+    """
 
     CUstream = int
     CUevent_flags = SimpleNamespace(CU_EVENT_DISABLE_TIMING=2)
     CUdevice_attribute = CUfunction_attribute = CUpointer_attribute = _Names()
-    CUjit_option = CUstreamCaptureMode = _Names()
+    CUjit_option = CUstreamCaptureMode = CUlaunchAttributeID = _Names()
+    CUresult = Status
+    CUlaunchConfig = SimpleNamespace
 
     def __init__(self):
         self.thread = _ThreadState()
@@ -47,7 +61,12 @@ class FakeCuda:
         self.events = []
         self.launches = []
         self.waits = []
-        self.shared_limit = None
+        self.function_attributes = {}
+        self.parameter_sizes = ()
+        self.tensor_maps = []
+        self.occupancy = 2
+        self.occupancy_queries = []
+        self._encode_tiled = _EncodeTiled(self._encode)
 
     def _status(self, call, disturbs_capture=False):
         if not self.thread.contexts:
@@ -69,7 +88,8 @@ class FakeCuda:
         return OK, b"Fake GPU".ljust(length, b"\0")
 
     def cuDeviceGetAttribute(self, key, device):
-        return OK, {"MAJOR": 9, "MINOR": 0, "OPTIN": 227 * 1024}[key.rpartition("_")[2]]
+        values = {"MAJOR": 9, "MINOR": 0, "OPTIN": 227 * 1024, "COUNT": SM_COUNT}
+        return OK, values[key.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, PRIMARY_CONTEXTS[device]
@@ -111,15 +131,59 @@ class FakeCuda:
         return OK, name
 
     def cuFuncSetAttribute(self, function, key, value):
-        self.shared_limit = value
+        self.function_attributes[key.removeprefix("CU_FUNC_ATTRIBUTE_")] = value
         return (OK,)
+
+    def CUlaunchAttribute(self):
+        return SimpleNamespace(value=SimpleNamespace(clusterDim=SimpleNamespace()))
+
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        self.occupancy_queries.append((threads, shared, 1))
+        allowed = self.function_attributes.get("MAX_DYNAMIC_SHARED_SIZE_BYTES", 48 * 1024)
+        return self._status("cuOccupancy"), self.occupancy * (shared <= allowed)
+
+    def cuOccupancyMaxActiveClusters(self, function, config):
+        cluster = config.attrs[0].value.clusterDim.x
+        self.occupancy_queries.append((config.blockDimX, config.sharedMemBytes, cluster))
+        return self._status("cuOccupancy"), self.occupancy
+
+    def cuGetProcAddress(self, symbol, version, flags):
+        function = {b"cuTensorMapEncodeTiled": self._encode_tiled}[symbol]
+        return OK, ctypes.cast(function, ctypes.c_void_p).value, 0
+
+    def _encode(self, out, dtype, rank, address, extents, strides, box, steps, *modes):
+        """Holds a map to the driver's rules, and fills it with its number in `tensor_maps`."""
+        extents, strides = tuple(extents[:rank]), tuple(strides[: rank - 1])
+        if (
+            out % 64
+            or not address
+            or address % 16
+            or not all(0 < extent <= 2**32 for extent in extents)
+            or any(stride % 16 or stride >= 2**40 for stride in strides)
+        ):
+            return Status.CUDA_ERROR_INVALID_VALUE
+        self.tensor_maps.append(
+            SimpleNamespace(
+                geometry=(address, extents, strides),
+                format=(dtype, tuple(box[:rank]), tuple(steps[:rank]), *modes),
+            )
+        )
+        ctypes.memset(out, len(self.tensor_maps), 128)
+        return self._status("cuTensorMapEncodeTiled")
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, table, extra):
         if status := self._status("cuLaunchKernel"):
             return (status,)
+        if function != b"scale":
+            addresses = list((ctypes.c_void_p * len(self.parameter_sizes)).from_address(table))
+            parameters = list(map(ctypes.string_at, addresses, self.parameter_sizes))
+            self.launches.append(
+                SimpleNamespace(blocks=gx, addresses=addresses, parameters=parameters)
+            )
+            return (OK,)
         pointers = (ctypes.c_void_p * 6).from_address(table)
         count, x, x_stride, y, y_stride, alpha = (
-            struct.unpack_from(code, ctypes.string_at(pointer, 8))[0]
+            struct.unpack_from(code, ctypes.string_at(pointer, struct.calcsize(code)))[0]
             for code, pointer in zip("iQqQqd", pointers, strict=True)
         )
         values = [ctypes.c_float.from_address(x + 4 * i * x_stride).value for i in range(count)]

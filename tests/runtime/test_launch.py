@@ -176,7 +176,7 @@ def test_a_failed_load_gives_remedy_and_log(cuda):
 
 def test_large_shared_memory_is_asked_for(cuda):
     run(scale_launcher(shared_bytes=100_000), tensor(), tensor(), 2.0)
-    assert cuda.shared_limit == 100_000
+    assert cuda.function_attributes.get("MAX_DYNAMIC_SHARED_SIZE_BYTES") == 100_000
     with pytest.raises(TileError, match="300000 bytes of shared memory"):
         run(scale_launcher(shared_bytes=300_000), tensor(), tensor(), 2.0)
 
