@@ -7,12 +7,17 @@ from typing import Any
 from tilec.ir.control import Control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Input, Value
+from tilec.ir.types import bool_
 from tilec.numerics.casts import CAST
 from tilec_runtime.arguments import Arguments
 from tilec_runtime.expressions import Grid, evaluate
 from tilec_runtime.launcher import enforce
 from tilec_runtime.plan import Check, Expr
 
+HOST_ONLY = (
+    "is worked out before the launch, so it can use only dimensions, constants and scalars, "
+    "in a short expression of comparisons and integer arithmetic"
+)
 _MAX_EXPRESSION_NODES = 400
 
 
@@ -41,6 +46,8 @@ def host_expr(value: Value) -> Expr | None:
         if any(operand is None for operand in operands):
             return None
         expr: Any = operands[0] if kind is CAST else (kind.host, *operands)
+        if kind is CAST and value.dtype is bool_:
+            return ("ne", expr, 0)
         fact = kind.fact(op)
         if value.dtype.is_integer and (fact is None or not fact.fits(value.dtype)):
             low, high = value.dtype.limits

@@ -9,7 +9,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from tilec.analysis.host import LaunchFacts, host_expr, inputs_of
+from tilec.analysis.host import HOST_ONLY, LaunchFacts, host_expr, inputs_of
 from tilec.frontend.expressions import Progress
 from tilec.frontend.requirements import require
 from tilec.frontend.scopes import Captures, Lazy, Prelude, PythonScope, Scope, frozen
@@ -88,7 +88,7 @@ def constant_scope(definition: Definition, given: Mapping[str, Any], progress: P
 
     def default(name: str) -> Any:
         if (node := own[name].default) is None:
-            message = f"const '{name}' has no value; pass {name}=..., or -D {name}=... on the command line"
+            message = f"const '{name}' has no value; pass {name}=..., or give it with -D {name}=..."
             raise TileError(message, syntax.source.span(own[name].node))
         return frame.visit(node)
 
@@ -101,7 +101,11 @@ def evaluate_constant(definition: Definition, node: ast.expr, given: Mapping[str
     progress = Progress()
     with Builder().active():
         scope = constant_scope(definition, given, progress)
-        return Frame(definition.syntax.source, scope, (), None, progress).visit(node)
+        try:
+            return Frame(definition.syntax.source, scope, (), None, progress).visit(node)
+        except RecursionError:
+            message = "this constant is defined through too many others; shorten the chain"
+            raise TileError(message, definition.syntax.source.span(node)) from None
 
 
 def elaborate(definition: Definition, call: Call) -> Elaborated:
@@ -120,12 +124,8 @@ class _Elaboration:
     def __init__(
         self, definition: Definition, call: Call, fixed: dict[str, tuple[Expr, int]]
     ) -> None:
-        self.definition, self.syntax, self.call, self.fixed = (
-            definition,
-            definition.syntax,
-            call,
-            fixed,
-        )
+        self.definition, self.syntax = definition, definition.syntax
+        self.call, self.fixed = call, fixed
         self.launch, self.progress = LaunchFacts(call.arguments), Progress()
         given = {**call.constants, **{name: value for name, (_, value) in fixed.items()}}
         self.scope = constant_scope(definition, given, self.progress)
@@ -160,13 +160,10 @@ class _Elaboration:
             span = self.syntax.source.span(node)
             if axis == 3:
                 raise TileError("a grid has at most three axes", span)
-            try:
+            with self.frame.at(node):
                 values[axis] = to_index(self.frame.visit(node), "a grid's extent")
-            except TileError as error:
-                error.span = error.span or span
-                raise
             if (expr := host_expr(values[axis])) is None:
-                raise TileError("`grid` can use only dimensions, constants and scalars", span)
+                raise TileError(f"`grid` {HOST_ONLY}", span)
             exprs[axis] = expr
             if values[axis].fact.low < 0:
                 message = "a grid's extent must not be negative"

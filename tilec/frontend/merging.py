@@ -6,14 +6,20 @@ part that differs is a `Slot`, which the IR carries.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType, MethodType
 from typing import Any
 
-from tilec.frontend.scopes import Undefined, constant_key
-from tilec.ir.nodes import Value
+from tilec.frontend.scopes import Closure, Undefined, Variables, constant_key
+from tilec.ir.builder import builder
+from tilec.ir.control import IF, emit_control
+from tilec.ir.nodes import Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import Shape, Type, index
+from tilec.isa.arithmetic import select
+from tilec.layout import Layout
+from tilec.ops.builtins import Range
 from tilec.ops.promotion import Kind, kind_of, promote, to_value
 from tilec.ops.shapes import broadcasted
 from tilec.ops.tile import Array, Tile, describe
@@ -47,7 +53,7 @@ def _parts(array: Array) -> tuple[Value, ...]:
 
 
 def _like(original: tuple[Any, ...], items: Iterator[Any]) -> tuple[Any, ...]:
-    return getattr(original, "_make", tuple)(items)  # type: ignore[no-any-return]
+    return getattr(original, "_make", tuple)(items)
 
 
 def opened(value: Any, numbers: bool) -> Any:
@@ -74,10 +80,50 @@ class _ArraySlots:
         return hash(self.like._names)
 
 
+def _escaping(value: Any) -> Any:
+    """The pattern of a value that only one path makes."""
+    pattern = opened(value, numbers=False)
+    if _hides_tiles(pattern):
+        raise TileError(f"{describe(value)} that holds run-time values cannot be carried out of it")
+    return pattern
+
+
+def _hides_tiles(pattern: Any) -> bool:
+    """Whether run-time values remain in a pattern, inside objects that have no slots."""
+    pending, seen = [pattern], {}
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Tile | Array):
+            return True
+        if id(item) not in seen:
+            seen[id(item)] = item
+            pending += _contents(item)
+    return False
+
+
+def _contents(item: Any) -> Iterable[Any]:
+    match item:
+        case tuple():
+            return item
+        case MappingProxyType():
+            return item.values()
+        case Range() | slice():
+            return item.start, item.stop, item.step
+        case Layout():
+            return item.shape, item.stride
+        case MethodType():
+            return (item.__self__,)
+        case Closure():
+            return item.scope, *item.defaults.values()
+        case Variables() if not item.running:  # a running call's variables are merged themselves
+            return item.outer, *item.values.values()
+    return ()
+
+
 def joined(a: Any, b: Any) -> Any:
     """The pattern that covers two values or patterns. Raises TileError if none does."""
     if a is MISSING or b is MISSING:
-        return opened(b if a is MISSING else a, numbers=False)
+        return _escaping(b if a is MISSING else a)
     if a is b or isinstance(a, Undefined):
         return a
     if isinstance(b, Undefined):
@@ -87,7 +133,7 @@ def joined(a: Any, b: Any) -> Any:
     x, y = (v.like if isinstance(v, _ArraySlots) else v for v in (a, b))
     if isinstance(x, Array) and isinstance(y, Array) and (x.dtype, x.ndim) == (y.dtype, y.ndim):
         return _ArraySlots(replace(x, _names=tuple(dict.fromkeys(x._names + y._names))))
-    if not isinstance(a, Tile) and not isinstance(b, Tile) and constant_key(a) == constant_key(b):
+    if not _hides_tiles((a, b)) and same_pattern(a, b):
         return a
     p, q = _slot(a), _slot(b)
     # A literal, such as the 0 that a sum starts from, takes the other side's shape.
@@ -134,3 +180,19 @@ def from_slots(pattern: Any, values: Iterator[Value]) -> Any:
         extents, strides = tuple(rest[:rank]), tuple(rest[rank:])
         return replace(pattern.like, _address=address, _extents=extents, _strides=strides)
     return Tile(next(values), pattern.kind.weak) if isinstance(pattern, Slot) else pattern
+
+
+def merged(condition: Value, regions: Sequence[Region], pattern: Any, *values: Any) -> Any:
+    """Emits an `if`, and returns what fills `pattern` from the value of each region."""
+    then, otherwise = regions
+    for region, value in zip(regions, values, strict=False):
+        with builder().inside(region):
+            region.yields = list(to_slots(pattern, value))
+    ops = then.ops + otherwise.ops
+    results = (*then.yields, *(result for op in ops for result in op.results))
+    if all(op.kind.pure for op in ops) and not any(result.shape for result in results):
+        # Scalar arithmetic is cheaper than a branch round it.
+        builder().region.ops += ops
+        pairs = zip(then.yields, otherwise.yields, strict=True)
+        return from_slots(pattern, (select(condition, a, b) for a, b in pairs))
+    return from_slots(pattern, iter(emit_control(IF, [condition], then, otherwise)))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tilec.analysis.host import host_expr
+from tilec.analysis.host import HOST_ONLY, host_expr
 from tilec.frontend.signature import Signature
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Value
 from tilec.isa.arithmetic import and_, eq, le, lt, select
 from tilec.numerics.casts import CAST
 from tilec.numerics.integer import mod
-from tilec.ops.arithmetic import truth
 from tilec.ops.tile import Tile
 from tilec_runtime.errors import TileError
 from tilec_runtime.plan import Check, Expr
@@ -24,13 +23,10 @@ def require(node: ast.expr, signature: Signature) -> None:
             require(part, signature)
         return
     span, text = signature.syntax.source.span(node), ast.unparse(node)
-    try:
-        holds = truth(signature.frame.visit(node))
-    except TileError as error:
-        raise TileError(error.message, error.span or span) from None
+    holds = signature.frame.condition(node)
     condition = holds if isinstance(holds, bool) else host_expr(holds)
     if condition is None:
-        raise TileError("`require` can use only dimensions, constants and scalars", span)
+        raise TileError(f"`require` {HOST_ONLY}", span)
     message = f"the kernel requires {text}, which is false"
     signature.launch.promise(Check(condition, message, tuple(_shown(node, signature)), span))
     if isinstance(holds, Value):
@@ -55,11 +51,15 @@ def _narrow(value: Value, fact: Fact) -> None:
             _narrow(widened.operands[0], fact)
 
 
+def _is_conjunction(test: Value, _then: Value, otherwise: Value) -> bool:
+    return otherwise is test or otherwise.number == 0
+
+
 def _learn(truth: Value, reason: str) -> None:
     op = truth.op
     if op is None or op.operands[-1].dtype.is_float:
         return
-    if op.kind is and_ or (op.kind is select and op.operands[2] is op.operands[0]):
+    if op.kind is and_ or (op.kind is select and _is_conjunction(*op.operands)):
         _learn(op.operands[0], reason)
         _learn(op.operands[1], reason)
     elif op.kind in (lt, le):

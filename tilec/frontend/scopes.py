@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from tilec import cute, language
 from tilec.frontend.syntax import Source
-from tilec.ops.builtins import BUILTIN_NAMES, static_iter
+from tilec.ops.builtins import BUILTIN_NAMES, Range, static_iter
 from tilec.ops.tile import dtype_named
 from tilec_runtime.dtypes import dtype_name
 from tilec_runtime.errors import TileError
@@ -45,6 +45,9 @@ class Closure:
     scope: Scope
     defaults: dict[str, Any]
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TileError("a helper can be called only by a kernel's own code, not passed to tilec")
+
 
 class Variables:
     """The local variables of one call."""
@@ -53,6 +56,7 @@ class Variables:
         self.local_names = frozenset(local_names)
         self.values: dict[str, Any] = {}
         self.outer = outer
+        self.running = False
 
     def lookup(self, name: str) -> Any:
         if name not in self.values:
@@ -114,15 +118,21 @@ def unknown_name(name: str, scope: Scope) -> TileError:
 
 
 def frozen(value: Any) -> Any:
-    """A Python object as a kernel sees it: containers immutable, and other libraries' dtypes ours."""
-    if isinstance(value, list) or type(value) is tuple:
-        return tuple(map(frozen, static_iter(value)))
+    """A Python object as a kernel sees it: containers immutable, and any dtype ours."""
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", tuple)(map(frozen, static_iter(value)))
     if isinstance(value, dict):
         return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    if isinstance(value, set):
+        return frozenset(value)
+    if isinstance(value, range):
+        return Range(value.start, value.stop, value.step)
     if isinstance(value, np.generic):
         return value.item()
     if hasattr(value, "__dlpack__") and not isinstance(value, type):
         raise TileError("a kernel cannot capture an array; pass it as an argument")
+    if isinstance(value, Iterator):
+        raise TileError("a kernel cannot capture an iterator; make it a tuple first")
     name = dtype_name(value)
     return value if name is None else dtype_named(name)
 
@@ -163,7 +173,7 @@ class Captures:
         raw = getter()
         value = frozen(raw)
         # The same object is the same value, unless it is a container that can change inside.
-        unchanging = self if isinstance(raw, list | dict | tuple) else raw
+        unchanging = self if isinstance(raw, list | dict | set | tuple) else raw
         self._reads[place] = getter, unchanging, constant_key(value)
         return value
 
@@ -218,5 +228,5 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
-        elif not isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):
+        elif isinstance(node, ast.stmt | ast.Tuple | ast.List | ast.Starred):
             yield from assigned_names(ast.iter_child_nodes(node))

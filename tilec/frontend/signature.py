@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +19,7 @@ from tilec.isa.arithmetic import mul
 from tilec.limits import MAX_EXTENT, MAX_RANK
 from tilec.numerics.casts import cast
 from tilec.ops.promotion import category, kind_of, to_index, to_value
-from tilec.ops.tile import Array, Tile, as_dtype, describe, dtype_named, static_int
+from tilec.ops.tile import Array, Tile, as_dtype, describe, dtype_named
 from tilec_runtime.arguments import ArrayInfo
 from tilec_runtime.errors import TileError
 from tilec_runtime.plan import Check, Expr, Parameter
@@ -57,15 +56,17 @@ class Signature:
         self.launch.promise(Check(condition, message, tuple(shown.items()), span))
 
     def bind(self) -> None:
-        arrays, scalars = [], []
-        for position, parameter in enumerate(self.runtime):
-            (arrays if self.is_array(position, parameter) else scalars).append(
-                (position, parameter)
-            )
-        for position, parameter in arrays:
-            self.bind_names(position, parameter)
-        found = {position: self.scalar(position, parameter) for position, parameter in scalars}
-        found |= {position: self.array(position, parameter) for position, parameter in arrays}
+        numbered = list(enumerate(self.runtime))
+        arrays = {position: p for position, p in numbered if self.is_array(position, p)}
+        for position, parameter in arrays.items():
+            with self.frame.at(parameter.node):
+                self.bind_names(position, parameter)
+        found = {}
+        # Scalars come first, since an array's declaration may use them.
+        for position, parameter in sorted(numbered, key=lambda pair: pair[0] in arrays):
+            with self.frame.at(parameter.node):
+                bind = self.array if position in arrays else self.scalar
+                found[position] = bind(position, parameter)
         self.parameters = [found[position] for position in sorted(found)]
 
     def is_array(self, position: int, parameter: ParameterSyntax) -> bool:
@@ -81,8 +82,8 @@ class Signature:
         rank = len(argument.shape) if given else None
         if isinstance(declared, ArrayDeclaration):
             if given and rank != len(declared.dims):
-                message = f"'{name}' must have {len(declared.dims)} axes, but its shape is {argument.shape}"
-                raise self.fail(message, parameter.node)
+                message = f"must have {len(declared.dims)} axes, but its shape is {argument.shape}"
+                raise self.fail(f"'{name}' {message}", parameter.node)
             rank = len(declared.dims)
         if rank is not None and rank > MAX_RANK:
             raise self.fail(f"'{name}' has {rank} axes; the limit is {MAX_RANK}", parameter.node)
@@ -138,6 +139,8 @@ class Signature:
         value: Value
         if name in self.scope.values:  # fixed on the command line
             fixed = self.scope.values[name]
+            if isinstance(fixed, Tile) or category(kind_of(fixed).dtype) > category(dtype):
+                raise TileError(f"'{name}' is {dtype}, so it cannot be {describe(fixed)}")
             value = to_value(fixed, dtype)
             self.promise(
                 ("eq", expr, fixed), f"'{name}' was compiled in as {fixed}", parameter.node
@@ -153,16 +156,12 @@ class Signature:
         return Parameter(name, dtype.name)
 
     def dtype(self, node: ast.expr) -> DType:
-        try:
+        with self.frame.at(node):
             return as_dtype(self.frame.visit(node))
-        except TileError as error:
-            raise self.fail(error.message, node) from None
 
     def declared_size(self, node: ast.expr, actual: Expr, what: str, excuse: Expr = False) -> Value:
-        try:
+        with self.frame.at(node):
             value = to_index(self.frame.visit(node), what)
-        except TileError as error:
-            raise TileError(error.message, error.span or self.syntax.source.span(node)) from None
         expected = host_expr(value)
         if expected is None or (value.number is not None and abs(value.number) > MAX_EXTENT):
             raise self.fail(
@@ -186,12 +185,7 @@ class Signature:
     def array(self, position: int, parameter: ParameterSyntax) -> Parameter:
         argument, name = self.argument(position), parameter.name
         declared = parameter.declared if isinstance(parameter.declared, ArrayDeclaration) else None
-        try:
-            dtype = self.dtype(declared.dtype) if declared else dtype_named(argument.dtype)
-        except TileError as error:
-            raise TileError(
-                error.message, error.span or self.syntax.source.span(parameter.node)
-            ) from None
+        dtype = self.dtype(declared.dtype) if declared else dtype_named(argument.dtype)
         if argument is not None and argument.dtype != dtype.name:
             raise self.fail(
                 f"'{name}' must hold {dtype}, but it holds {argument.dtype}", parameter.node
@@ -224,7 +218,9 @@ class Signature:
             if extents[axis].number == 1:
                 return constant(index, 0)
             return self.measure(actual, f"{parameter.name}.stride{axis}", parameter)
-        compact = reduce(mul, extents[axis + 1 :], constant(index, 1))
+        compact: Value = constant(index, 1)
+        for extent in extents[axis + 1 :]:
+            compact = mul(compact, extent)
         expected = host_expr(compact) or 0
         message = f"'{parameter.name}' must be compact and row-major, or declare its strides"
         self.promise(
@@ -246,11 +242,11 @@ class Signature:
                 raise self.fail(
                     f"align takes a power of two, in bytes, not {describe(value)}", node
                 )
-            align, reason = (
-                max(static_int(value, "align"), align),
-                f"'{name}' declares align {value}",
+            align, reason = max(value, align), f"'{name}' declares align {value}"
+            message = (
+                f"'{name}' is declared `align {value}`, but its address is not a multiple of "
+                f"{value} bytes; pass an aligned array, or lower the promise"
             )
-            message = f"'{name}' is declared `align {value}`, but its address is not a multiple of {value} bytes; pass an aligned array, or lower the promise"
             self.promise(
                 ("eq", ("mod", expr, align), 0), message, node, alignment=("gcd", expr, align)
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -12,10 +13,12 @@ from tilec.ir.types import bool_, f64, index
 from tilec.limits import MAX_UNROLL
 from tilec.ops import arithmetic, reductions
 from tilec.ops.promotion import to_index
-from tilec.ops.tile import Operand, Tile, describe, static_int
+from tilec.ops.tile import Array, NotConstantError, Operand, Tile, describe, static_int
 from tilec_runtime.errors import TileError
 
 _F = TypeVar("_F")
+_MAX_DIGITS = 2000
+_MAX_FACTORIAL = 500
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,18 @@ def make_range(*bounds: Any) -> Range:
     for bound in bounds:
         to_index(bound, "a range's bound")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if isinstance(step, int) and step == 0:
+    if to_index(step, "a range's step").number == 0:
         raise TileError("a range's step must not be zero")
     return Range(start, stop, step)
+
+
+def static_number(value: Any, role: str) -> Any:
+    """The number that a scalar tile is known to hold. Anything but a tile stays as it is."""
+    if not isinstance(value, Tile):
+        return value
+    if value.shape or value._value.number is None:
+        raise NotConstantError(role, value)
+    return bool(value._value.number) if value.dtype is bool_ else value._value.number
 
 
 def static_iter(iterable: object) -> tuple[Any, ...]:
@@ -54,7 +66,7 @@ def static_iter(iterable: object) -> tuple[Any, ...]:
 
 
 def function(helper: _F) -> _F:
-    """Marks a helper of kernels. It is optional: any Python function that a kernel calls is inlined."""
+    """Marks a helper. It is optional: any Python function that a kernel calls is inlined."""
     return helper
 
 
@@ -83,16 +95,75 @@ def _converter(python: type, dtype: Any) -> Callable[..., Any]:
 
 
 def _len(x: Any) -> Any:
-    return x.shape[0] if getattr(x, "ndim", 0) else len(static_iter(x))
+    if isinstance(x, Range):
+        return arithmetic.maximum(arithmetic.cdiv(arithmetic.sub(x.stop, x.start), x.step), 0)
+    return x.shape[0] if isinstance(x, Tile | Array) and x.ndim else len(static_iter(x))
 
+
+def _reversed(items: Any) -> Any:
+    if not isinstance(items, Range):
+        return static_iter(items)[::-1]
+    start, step = (_as_count(bound) for bound in (items.start, items.step))
+    last = start + (_len(Range(start, _as_count(items.stop), step)) - 1) * step
+    return Range(last, start - step, -step)
+
+
+def _as_count(bound: Operand) -> Any:
+    return arithmetic.astype(bound, index) if isinstance(bound, Tile) else bound
+
+
+def _truths(combine: Callable[..., Any], empty: bool) -> Callable[[Any], Any]:
+    def fold(items: Any) -> Any:
+        truths = map(arithmetic.truth, static_iter(items))
+        return reduce(combine, (t if isinstance(t, bool) else Tile(t) for t in truths), empty)
+
+    return fold
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    role = "the argument of round"
+    digits = None if ndigits is None else max(static_int(ndigits, role), -_MAX_DIGITS)
+    return round(static_number(number, role), digits)
+
+
+def _counting(count: Callable[..., int]) -> Callable[..., int]:
+    def bounded(*operands: Any) -> int:
+        numbers = [static_int(n, f"the argument of math.{count.__name__}") for n in operands]
+        if max(numbers, default=0) > _MAX_FACTORIAL:
+            raise TileError(f"math.{count.__name__} takes at most {_MAX_FACTORIAL} in a kernel")
+        return count(*numbers)
+
+    return bounded
+
+
+def _product(items: Any, start: Any = 1) -> Any:
+    return reduce(arithmetic.mul, static_iter(items), start)
+
+
+def _lcm(*operands: Any) -> Any:
+    numbers = (static_int(number, "the argument of math.lcm") for number in operands)
+    return reduce(lambda a, b: arithmetic.mul(a, abs(b) // (math.gcd(a, b) or 1)), numbers, 1)
+
+
+MATH: dict[str, Callable[..., Any]] = {
+    "comb": _counting(math.comb),
+    "factorial": _counting(math.factorial),
+    "lcm": _lcm,
+    "perm": _counting(math.perm),
+    "prod": _product,
+    "sumprod": lambda p, q: _sum(map(_product, zip(static_iter(p), static_iter(q), strict=True))),
+}
+"""Those functions of `math` that could otherwise take any time or memory."""
 
 BUILTINS: dict[Any, Callable[..., Any]] = {
     abs: arithmetic.abs,
-    all: lambda items: all(static_iter(items)),
-    any: lambda items: any(static_iter(items)),
+    all: _truths(arithmetic.bitwise_and, True),
+    any: _truths(arithmetic.bitwise_or, False),
     bool: _converter(bool, bool_),
     divmod: arithmetic.divmod,
-    enumerate: lambda items, start=0: tuple(enumerate(static_iter(items), start)),
+    enumerate: lambda items, start=0: tuple(
+        (arithmetic.add(start, at), item) for at, item in enumerate(static_iter(items))
+    ),
     float: _converter(float, f64),
     int: _converter(int, index),
     isinstance: isinstance,
@@ -102,8 +173,8 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     min: _extreme(arithmetic.minimum, reductions.min),
     pow: arithmetic.pow,
     range: make_range,
-    reversed: lambda items: static_iter(items)[::-1],
-    round: round,
+    reversed: _reversed,
+    round: _round,
     sum: _sum,
     tuple: lambda items=(): static_iter(items),
     zip: lambda *rows, strict=False: tuple(zip(*map(static_iter, rows), strict=strict)),

@@ -1,0 +1,103 @@
+"""What Python's operators mean for tiles, numbers, tuples and other constants."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import reduce
+from types import MappingProxyType
+from typing import Any
+
+from tilec.layout import Layout
+from tilec.limits import MAX_UNROLL
+from tilec.ops import arithmetic
+from tilec.ops.builtins import static_iter, static_number
+from tilec.ops.tile import Array, Tile, describe, static_int
+from tilec_runtime.errors import TileError
+
+_BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: arithmetic.add,
+    ast.Sub: arithmetic.sub,
+    ast.Mult: arithmetic.mul,
+    ast.Div: arithmetic.truediv,
+    ast.FloorDiv: arithmetic.floordiv,
+    ast.Mod: arithmetic.mod,
+    ast.Pow: arithmetic.pow,
+    ast.BitAnd: arithmetic.bitwise_and,
+    ast.BitOr: arithmetic.bitwise_or,
+    ast.BitXor: arithmetic.bitwise_xor,
+    ast.LShift: arithmetic.bitwise_lshift,
+    ast.RShift: arithmetic.bitwise_rshift,
+    ast.Lt: arithmetic.less,
+    ast.LtE: arithmetic.less_equal,
+    ast.Gt: arithmetic.greater,
+    ast.GtE: arithmetic.greater_equal,
+}
+UNARY: dict[type, Callable[[Any], Any]] = {
+    ast.UAdd: lambda operand: arithmetic.mul(operand, 1),
+    ast.USub: arithmetic.negative,
+    ast.Invert: arithmetic.bitwise_not,
+}
+
+
+def binary(symbol: ast.AST, a: Any, b: Any) -> Any:
+    match symbol, a, b:
+        case ast.Eq(), _, _:
+            return _equal(a, b)
+        case ast.In(), _, _:
+            return _contains(b, a)
+        case ast.Is(), _, _:
+            return _identical(a, b)
+        case ast.NotEq() | ast.NotIn() | ast.IsNot(), _, _:
+            opposite = {ast.NotEq: ast.Eq, ast.NotIn: ast.In}.get(type(symbol), ast.Is)
+            return arithmetic.bitwise_not(binary(opposite(), a, b))
+        case ast.Add(), tuple(), tuple():
+            return static_iter(a + b)
+        case (ast.Mult(), tuple(items), count) | (ast.Mult(), count, tuple(items)):
+            times = min(
+                static_int(count, "a tuple's repeat count"), MAX_UNROLL // (len(items) or 1) + 1
+            )
+            return static_iter(items * times)
+        case ast.MatMult(), _, _:
+            raise TileError("`@` is not supported; multiply with broadcasting, and sum")
+    return _BINARY[type(symbol)](a, b)
+
+
+def _equal(a: Any, b: Any) -> Any:
+    if isinstance(a, Tile | int | float) and isinstance(b, Tile | int | float):
+        return arithmetic.equal(a, b)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and reduce(arithmetic.bitwise_and, map(_equal, a, b), True)
+    return not isinstance(a, Tile) and not isinstance(b, Tile) and bool(a == b)
+
+
+def _contains(container: Any, item: Any) -> Any:
+    if isinstance(container, str) and isinstance(item, str):
+        return item in container
+    matches = (_equal(item, other) for other in static_iter(container))
+    return reduce(arithmetic.bitwise_or, matches, False)
+
+
+def _identical(a: Any, b: Any) -> bool:
+    numeric = all(isinstance(operand, Tile | int | float) for operand in (a, b))
+    if numeric and a is not b and (isinstance(a, Tile) or isinstance(b, Tile)):
+        raise TileError("`is` cannot compare run-time values; use `==`")
+    return a is b
+
+
+def subscript(owner: Any, key: Any) -> Any:
+    if isinstance(owner, Array):
+        raise TileError(f"read {owner} with load(...), as in load(x, (i,), ()) for one element")
+    if not isinstance(owner, Tile | tuple | str | MappingProxyType | Layout):
+        raise TileError(f"{describe(owner)} cannot be subscripted")
+    if not isinstance(owner, Tile | Layout):
+        role = "an index into a tuple (static_iter unrolls a loop)"
+        if isinstance(key, slice):
+            key = slice(*(static_number(part, role) for part in (key.start, key.stop, key.step)))
+        key = static_number(key, role)
+    try:
+        return owner[key]  # type: ignore[index]
+    except (LookupError, TypeError, ValueError) as error:
+        if isinstance(error, TileError):
+            raise
+        raise TileError(f"{describe(owner)} has no item at {describe(key)}") from None
