@@ -7,12 +7,19 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import memory, odd, report
+from benchmarks import attention, fp8, fused, matmul, memory, odd, report
 from benchmarks.harness import TILEC, Case, Result, gpu_is_usable, run_case
 from benchmarks.timing import ROUNDS
 
-GROUPS = {"memory": memory.CASES, "odd": odd.CASES}
-DEFAULT_PEERS = ("torch", "torch.compile", "triton")
+GROUPS = {
+    "memory": memory.CASES,
+    "matmul": matmul.CASES,
+    "fused": fused.CASES,
+    "fp8": fp8.CASES,
+    "attention": attention.CASES,
+    "odd": odd.CASES,
+}
+DEFAULT_PEERS = ("torch", "torch.compile", "triton", "cublas", "cudnn", "flash")
 
 
 def main() -> int:
@@ -20,10 +27,15 @@ def main() -> int:
     parser.add_argument(
         "filters",
         nargs="*",
-        help=f"groups ({', '.join(GROUPS)}), and words of which a case's name must contain one",
+        help=f"groups ({', '.join(GROUPS)}), and words of which a case's group/name must contain "
+        "one, as in 'memory softmax' or 'odd/matmul'",
     )
     parser.add_argument(
-        "--peers", nargs="+", choices=(*DEFAULT_PEERS, "none"), default=DEFAULT_PEERS
+        "--peers",
+        nargs="+",
+        choices=(*DEFAULT_PEERS, "max-autotune", "none"),
+        default=DEFAULT_PEERS,
+        help="by default all but max-autotune, which is slow to compile",
     )
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="timed calls per contender")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -63,7 +75,7 @@ def select_cases(filters: list[str]) -> list[tuple[str, Case]]:
         (group, case)
         for group in groups
         for case in GROUPS[group]
-        if any(word in case.name for word in words)
+        if any(word in f"{group}/{case.name}" for word in words)
     ]
 
 

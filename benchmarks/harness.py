@@ -47,6 +47,8 @@ class Case:
     bytes_moved: int = 0
     flops: int = 0
     """With none, the case is measured by its bandwidth."""
+    in_mean: bool = True
+    """Whether it counts in its group's geometric mean."""
 
 
 @dataclass

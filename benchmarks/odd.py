@@ -1,5 +1,7 @@
 """Small, ragged and f32 shapes that the compiler was not tuned on."""
 
+from benchmarks.attention import attention_case
+from benchmarks.matmul import matmul_case
 from benchmarks.memory import add_case, rmsnorm_case, softmax_case, transpose_case
 
 CASES = [
@@ -14,4 +16,11 @@ CASES = [
     transpose_case(1000, 520),
     transpose_case(16383, 16385),
     transpose_case(6000, 10000, "f32"),
+    matmul_case(1000, 1000, 1000),
+    matmul_case(3000, 5000, 1096, "f16", "NT"),
+    matmul_case(128, 8192, 8192),
+    matmul_case(4095, 4095, 4095),
+    attention_case(2, 12, 3001, 64),
+    attention_case(3, 8, 1500, 96, causal=True, dtype="f16"),
+    attention_case(1, 32, 5000, 128, causal=True, kv_heads=8),
 ]

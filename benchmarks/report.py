@@ -22,7 +22,8 @@ def print_tables(groups: dict[str, list[Result]], device: str) -> None:
     for group, results in groups.items():
         console.print(f"\n{group}, on the {device}")
         console.print(_table(results))
-        if ratios := [ratio for ratio in map(_ratio_to_best_peer, results) if ratio]:
+        counted = [result for result in results if result.case.in_mean]
+        if ratios := [ratio for ratio in map(_ratio_to_best_peer, counted) if ratio]:
             mean = statistics.geometric_mean(ratios)
             console.print(f"geometric mean of {len(ratios)} ratios to the best peer: {mean:.3f}")
 
