@@ -154,7 +154,6 @@ def test_operands_that_agree_stay_clear_after_branches_and_loops():
     assert_computes(np.int32(3), "sum(t > -1)", *lines, a=numbered(19), b=numbered(19), n=3)
 
 
-@pytest.mark.xfail(strict=True, reason="the builder folds these before marks are followed")
 @pytest.mark.parametrize("text", ["t * 0 + 1", "t.astype(u8) >= 0", "t % 1 == 0"])
 def test_folding_keeps_the_mark(text):
     assert_computes(np.int32(15), f"sum({text})", LOAD, x=X)

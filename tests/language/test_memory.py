@@ -226,10 +226,10 @@ def test_pinned_layouts(loaded, stored):
 
 @pytest.mark.parametrize("warps", [1, 2, 3, 5, 7, 12, 17, 31, 32])
 def test_any_number_of_warps(warps):
-    x = numbered(37, 100)
+    x = numbered(37, 100, dtype="f4")
     lines = f"hint warps = {warps}", "t = load(x, (0, 0), (40, 100))"
     assert_computes(
-        (x - x.max(0) + x.sum(dtype="i4")).T,
+        (x - x.max(0) + x.sum()).T,
         "(t - max(t, axis=0) + sum(t)).transpose()",
         *lines,
         x=x,

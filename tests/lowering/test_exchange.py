@@ -78,6 +78,12 @@ def test_a_large_conversion_goes_in_pieces(device, shape):
     assert compiled.plan.launches[0].shared_bytes == 1 << 16
 
 
+def test_merged_blocks_share_the_room_for_pieces(device, monkeypatch):
+    monkeypatch.setenv("TILEC_ARCH", "sm_86")
+    x = numbered(96, 96, dtype="f8")
+    assert_computes(x.T, "load(x, (0, 0), (96, 96)).transpose()", "hint warps = 2", x=x)
+
+
 def test_a_huge_tile(device):
     x = numbered(4, 65536)
     assert_computes(

@@ -137,8 +137,9 @@ def through_shared(team: Team, data: Value, source: Distribution, target: Distri
     writer, reader, swizzle = _arrange(source, target, dtype.size)
     size = math.prod(source.shape) * dtype.size
     size += -size % BANK_ROW if swizzle.bits else 0
-    pieces = -(-size >> _PIECE_BITS)
-    buffer, base = team.scratch("exchange", min(size, 1 << _PIECE_BITS))
+    piece_bits = _PIECE_BITS - (team.teams - 1).bit_length()
+    pieces = -(-size >> piece_bits)
+    buffer, base = team.scratch("exchange", min(size, 1 << piece_bits))
 
     def reach(side: Side, piece: int) -> tuple[Table, Value, Value, tuple[int, ...]]:
         """The registers, addresses, predicates and offsets of a side's accesses to one piece."""
@@ -146,12 +147,12 @@ def through_shared(team: Team, data: Value, source: Distribution, target: Distri
         enabled = team.valid(side.layout, side.order, side.accesses[:, 0])
         if pieces == 1:
             return side.accesses.ravel(), add(base, address), enabled, offsets
-        first = side.access_offsets >> _PIECE_BITS
-        last = side.access_offsets + side.thread_offsets.max() >> _PIECE_BITS
+        first = side.access_offsets >> piece_bits
+        last = side.access_offsets + side.thread_offsets.max() >> piece_bits
         (chosen,) = np.nonzero((first <= piece) & (piece <= last))
         whole = add(address, constant(index, offsets))
-        enabled = pick(and_(enabled, eq(shr(whole, _PIECE_BITS), piece)), chosen)
-        address = add(base, and_(pick(whole, chosen), (1 << _PIECE_BITS) - 1))
+        enabled = pick(and_(enabled, eq(shr(whole, piece_bits), piece)), chosen)
+        address = add(base, and_(pick(whole, chosen), (1 << piece_bits) - 1))
         return side.accesses[chosen].ravel(), address, enabled, (0,) * len(chosen)
 
     result: Value = constant(plain, 0, (target.registers,))
