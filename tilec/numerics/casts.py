@@ -9,6 +9,7 @@ from tilec.ir.nodes import Constant, Op, Value
 from tilec.ir.types import DType, bf16, bool_, f32, f64, i32
 from tilec.isa.arithmetic import add, and_, eq, lt, ne, select, xor
 from tilec.isa.conversion import bits, convert
+from tilec.numerics.presence import keeping
 
 _MAX_CHOICE_DEPTH = 6
 
@@ -63,7 +64,8 @@ CAST = Cast("cast", convert_any, fact=lambda fact: fact)
 
 
 def cast(value: Value, dtype: DType) -> Value:
-    return convert_any(value, dtype) if dtype is bool_ else CAST(value, to=dtype)
+    result = convert_any(value, dtype) if dtype is bool_ else CAST(value, to=dtype)
+    return keeping(result, [value], [value])
 
 
 def in_f32(function: Callable[..., Value]) -> Callable[..., Value]:

@@ -45,11 +45,11 @@ _ROUNDER = 1.5 * 2**_FRACTION_BITS
 """Added to a small f32, it leaves the nearest integer in the low bits."""
 
 # fmt: off
-_LOG = (-0.49999985, 0.33333874, -0.25002137, 0.19965404, -0.16565454, 0.14880668, -0.1432123,
-        0.08844647)
+_LOG = (-0.4999999, 0.33333325, -0.2500141, 0.20001961, -0.16612789, 0.14183548, -0.1321583,
+        0.12884828, -0.07661193)
 """(log(1 + f) - f) / f^2, for 1 + f between sqrt(1/2) and sqrt(2)."""
-_LOG2 = (-1.334196e-08, -0.72134733, 0.48091048, -0.3607059, 0.28790942, -0.23888646, 0.21578778,
-         -0.20771313, 0.12609398)
+_LOG2 = (1.9231477e-08, -0.72134733, 0.48089814, -0.36069873, 0.28857437, -0.23956151, 0.2044352,
+         -0.1914314, 0.18740505, -0.110459045)
 """log2(1 + f) / f - _LOG2_E_HIGH, over the same range."""
 _TANH = (-0.33333012, 0.1332672, -0.053509746, 0.020376494, -0.0062707067, 0.0010610842)
 """(tanh(x) - x) / x^3, in powers of x^2, for x up to 1."""
@@ -68,9 +68,9 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    """2^n * 2^f, where n is x*log2(e) rounded down and held to -126..126, and f is what is left."""
-    position = fma_saturated(x, LOG2_E / 252, 125.5 / 252)
-    biased = fma(position, 252.0, _ROUNDER + 1)  # n + 127, which is the exponent field of 2^n
+    """2^n * 2^f, where n is x*log2(e) rounded down and held to -126..127, and f is what is left."""
+    position = fma_saturated(x, LOG2_E / 253, 125.5 / 253)
+    biased = fma(position, 253.0, _ROUNDER + 1)  # n + 127, which is the exponent field of 2^n
     fraction = fma(x, LOG2_E - _LOG2_E_HIGH, fma(x, _LOG2_E_HIGH, sub(_ROUNDER + 127, biased)))
     return mul(ex2_ftz(fraction), bits(shl(bits(biased, to=i32), _FRACTION_BITS), to=f32))
 

@@ -86,7 +86,7 @@ shift_right = Composite(
 )
 absolute = Composite(
     "iabs",
-    lambda a: maximum(a, sub(0, a)),
+    lambda a: a if a.fact.low >= 0 else maximum(a, sub(0, a)),
     fact=facts.absolute,
     identity=lambda a: a if a.fact.low >= 0 else None,
     host="abs",

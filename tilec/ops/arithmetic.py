@@ -15,6 +15,7 @@ from tilec.ir.numbers import constant
 from tilec.ir.types import DType, bool_, f32, f64, i32, i64
 from tilec.isa import arithmetic as isa
 from tilec.numerics import division, elementary, integer
+from tilec.numerics.presence import keeping
 from tilec.ops.promotion import Kind, as_tile, category, common_kind, kind_of, to_value
 from tilec.ops.shapes import broadcast_shape, broadcasted, reshaped
 from tilec.ops.tile import Operand, Tile, as_dtype, describe, method, static_flag
@@ -51,7 +52,8 @@ def apply(
 ) -> Tile:
     """Promotes and broadcasts operands, and applies an elementwise rule to them."""
     kind = retype(common_kind(*operands))
-    return Tile(rule(*aligned([to_value(x, kind.dtype) for x in operands])), kind.weak)
+    values = aligned([to_value(x, kind.dtype) for x in operands])
+    return Tile(keeping(rule(*values), values, values), kind.weak)
 
 
 def are_numbers(*operands: object) -> bool:
@@ -280,8 +282,8 @@ def isnan(x: Operand, /) -> Any:
 def where(cond: Operand, x: Operand, y: Operand, /) -> Tile:
     """`x` where `cond` holds, and `y` elsewhere."""
     kind = common_kind(x, y)
-    values = [to_value(cond, bool_), to_value(x, kind.dtype), to_value(y, kind.dtype)]
-    return Tile(isa.select(*aligned(values)), kind.weak)
+    values = aligned([to_value(cond, bool_), to_value(x, kind.dtype), to_value(y, kind.dtype)])
+    return Tile(keeping(isa.select(*values), values, values[:1]), kind.weak)
 
 
 @method(Tile, "astype")

@@ -77,8 +77,11 @@ class _Propagation:
                 before = self.carried[param]
                 self.carried[param] = _widened(before, yielded)
                 settled &= self.carried[param][:3] == before[:3]
-        for (a, b), (result, *_) in flows:
-            self.assume(result, a.fact.either(b.fact))
+        # Widening overshoots, as for a slot that wraps round a ring. What comes back is tighter.
+        for (a, b), targets in flows:
+            fact = a.fact.either(b.fact)
+            for target in targets:
+                self.assume(target, fact)
 
 
 def _widened(before: Fact, yielded: Value) -> Fact:
