@@ -1,0 +1,140 @@
+"""Mathematical functions stay within CUDA's documented error bounds."""
+
+import math
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from language.elementwise import (
+    ARCHITECTURES,
+    FLOATS,
+    array,
+    check,
+    edges,
+    kernel_for,
+    launched,
+    pairs,
+)
+from tilec.isa import arithmetic
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+# The true function, and how many ulps from its rounded value a result may be in f32 and in f64.
+FUNCTIONS = {
+    "exp(x)": (np.exp, 2, 1),
+    "exp2(x)": (np.exp2, 2, 1),
+    "log(x)": (np.log, 1, 1),
+    "log2(x)": (np.log2, 1, 1),
+    "tanh(x)": (np.tanh, 2, 1),
+    "erf(x)": (lambda x: np.fromiter(map(math.erf, x.tolist()), np.float64), 2, 2),
+    "rsqrt(x)": (lambda x: 1 / np.sqrt(x), 2, 1),
+    "sin(x)": (np.sin, 2, 2),
+    "cos(x)": (np.cos, 2, 2),
+    "tan(x)": (np.tan, 4, 2),
+    "sinh(x)": (np.sinh, 3, 2),
+    "cosh(x)": (np.cosh, 2, 1),
+}
+OF_TWO = {"x ** y": (np.power, 4, 2), "atan2(x, y)": (np.arctan2, 3, 2)}
+INLINE = ["exp(x)", "exp2(x)", "log(x)", "log2(x)", "tanh(x)", "erf(x)", "rsqrt(x)"]
+
+
+def rank(values):
+    """Neighbouring floats have neighbouring ranks."""
+    bits = values.view(f"i{values.itemsize}").astype(np.int64)
+    return np.where(bits < 0, -(bits & (2 ** (8 * values.itemsize - 1) - 1)), bits)
+
+
+def assert_accurate(functions, dtype, **inputs):
+    for expression, got in launched(dict.fromkeys(functions, dtype), 1024, **inputs).items():
+        reference, single, double = functions[expression]
+        # In f64 the reference is itself up to an ulp off. Narrow types round an f32 result.
+        bound = {"f32": single, "f64": double + 1}.get(dtype, 1)
+        want = reference(*(x.astype(np.float64) for x in inputs.values())).astype(got.dtype)
+        right = (abs(rank(got) - rank(want)) <= bound) & (np.signbit(got) == np.signbit(want))
+        right = np.where(np.isnan(want), np.isnan(got), right)
+        at = np.flatnonzero(~right)[:5]
+        assert right.all(), (expression, [x[at] for x in inputs.values()], got[at], want[at])
+
+
+def dense(dtype, count):
+    """All 16-bit floats. Otherwise every magnitude, and most of all those near 1."""
+    special, random = edges(dtype), np.random.default_rng(0)
+    if special.itemsize == 2:
+        return np.arange(2**16, dtype=np.uint16).view(special.dtype)
+    info = ml_dtypes.finfo(special.dtype)
+    anywhere = 2.0 ** random.uniform(info.minexp - info.nmant, info.maxexp, count)
+    near_one = 1 + random.normal(size=count) * 2.0 ** random.integers(-24, 0, count)
+    spans = [random.uniform(0, end, count) for end in (2, 10, 110)]
+    numbers = array(np.concatenate([anywhere, near_one, *spans]), dtype)
+    return np.concatenate([special, numbers, -numbers])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_of_one_operand(device, dtype):
+    assert_accurate(FUNCTIONS, dtype, x=dense(dtype, 2**19 if device == "cuda" else 2**13))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_of_two_operands(device, dtype):
+    x, y = pairs(edges(dtype))
+    more = array(np.random.default_rng(0).normal(size=(2, 10000)) * 8, dtype)
+    assert_accurate(OF_TWO, dtype, x=np.append(x, more[0]), y=np.append(y, more[1]))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_bounds_hold_on_the_least_accurate_hardware(monkeypatch, direction):
+    """`exp` is left out: it passes on the error of `ex2`, whose bound is its own."""
+    monkeypatch.setenv("TILEC_DEVICE", "cpu")
+    for instruction, ulps in ((arithmetic.ex2_ftz, 2), (arithmetic.rcp_ftz, 1)):
+
+        def skewed(x, compute=instruction.compute, error=ulps * direction):
+            rounded = compute(x).astype(np.float32)
+            moved = (rounded.view(np.int32) + error).view(np.float32)
+            return np.where(
+                np.isfinite(rounded) & np.isfinite(moved) & (rounded != 0), moved, rounded
+            )
+
+        monkeypatch.setattr(instruction, "compute", skewed)
+    functions = {name: FUNCTIONS[name] for name in ("tanh(x)", "erf(x)")}
+    assert_accurate(functions, "f32", x=np.linspace(0.99, 4, 2**19, dtype=np.float32))
+
+
+def test_exact_results_are_exact(device):
+    powers = np.arange(-149, 128, dtype=np.float32)
+    check({"log2(x)": powers}, x=np.ldexp(np.float32(1), powers.astype(int)))
+    x = array([0, -0.0, np.inf, -np.inf], "f32")
+    ends = array([0, -0.0, 1, -1], "f32")
+    check({"exp(x)": array([1, 1, np.inf, 0], "f32"), "tanh(x)": ends, "erf(x)": ends}, x=x)
+    check({"log(x)": array([0, -np.inf, np.inf], "f32")}, x=array([1, -0.0, np.inf], "f32"))
+
+
+def test_common_functions_need_no_library_and_no_branch():
+    llvm, copy = (
+        kernel_for(dict.fromkeys(expressions, "f32"), {"x": "f32"}).compile().llvm
+        for expressions in ([" + ".join(INLINE)], ["x"])
+    )
+    assert "__nv_" not in llvm
+    assert llvm.count(" br ") == copy.count(" br ")
+
+
+def test_literals_keep_full_precision(device):
+    expected = {"x + erf(0.5)": math.erf(0.5), "x + exp(1)": math.e, "x + log(0)": -math.inf}
+    check({name: np.array([value]) for name, value in expected.items()}, x=np.zeros(1))
+
+
+def test_integers_become_f32_but_stay_whole_when_rounded(device):
+    x = array([4, 2**40 + 1], "i64")
+    check({"sqrt(x)": array([2, 2**20], "f32"), "floor(x)": x, "ceil(x)": x}, x=x)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_function_assembles(arch):
+    results = {
+        re.sub(r"\b[xy]\b", rf"\g<0>_{dtype}", expression): dtype
+        for dtype in FLOATS
+        for expression in FUNCTIONS | OF_TWO
+    }
+    inputs = {f"{name}_{dtype}": dtype for name in "xy" for dtype in FLOATS}
+    assert kernel_for(results, inputs, tile=32).compile(arch=arch).cubin
