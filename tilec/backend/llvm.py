@@ -14,10 +14,12 @@ from tilec.ir.nodes import Constant, Op, Region, Value
 from tilec.ir.numbers import stored
 from tilec.ir.types import bf16, bool_, f16
 from tilec.isa.base import Instruction, Registers, each, llvm_type
+from tilec.isa.copies import TENSOR_MAP
 from tilec.isa.memory import SHARED_SYMBOL
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_TENSOR_MAP_PARAMETER = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 
 
 def entry_name(name: str) -> str:
@@ -30,8 +32,13 @@ def write_llvm(kernel: KernelIR, attributes: dict[str, int]) -> str:
     writer = _Writer()
     parameters = []
     for position, value in enumerate(kernel.inputs):
-        writer.values[value] = [f"%input{position}"]
-        parameters.append(f"{llvm_type(value.dtype)} %input{position}")
+        name = f"%input{position}"
+        if value.dtype is TENSOR_MAP:
+            parameters.append(f"{_TENSOR_MAP_PARAMETER} {name}")
+            name = writer.pure(f"ptrtoint ptr {name} to i64")
+        else:
+            parameters.append(f"{llvm_type(value.dtype)} {name}")
+        writer.values[value] = [name]
     writer.region(kernel.body)
     listed = " ".join(f'"nvvm.{name}"="{value}"' for name, value in attributes.items())
     header = f"define ptx_kernel void @{entry_name(kernel.name)}({', '.join(parameters)})"
@@ -39,6 +46,7 @@ def write_llvm(kernel: KernelIR, attributes: dict[str, int]) -> str:
         [
             f'target triple = "{TRIPLE}"',
             f"@{SHARED_SYMBOL} = external addrspace(3) global [0 x i8], align 1024",
+            *(f"{name} = type {body}" for body, name in writer.structures.items()),
             *writer.declarations.values(),
             f"{header} {listed} {{",
             "entry:",
@@ -56,6 +64,8 @@ def _literals(value: Constant) -> list[str]:
     if dtype in (f16, bf16):
         letter = "H" if dtype is f16 else "R"
         return [f"0x{letter}{pattern:04X}" for pattern in stored(value).view("u2").tolist()]
+    if dtype.is_float and llvm_type(dtype).startswith("i"):  # LLVM lacks it, and holds its bits
+        return [str(pattern) for pattern in stored(value).view(f"i{dtype.size}").tolist()]
     if dtype.is_float:  # LLVM spells a float as the double of equal value
         return ["0x" + struct.pack(">d", number).hex() for number in value.numbers]
     return [str(number) for number in value.numbers]
@@ -65,6 +75,7 @@ class _Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
+        self.structures: dict[str, str] = {}
         self.values: dict[Value, Registers] = {}
         self.shared: ChainMap[str, str] = ChainMap()
         self.block = "entry"
@@ -94,13 +105,21 @@ class _Writer:
         return self.pure(text) if pure else self.instruction(text)
 
     def asm(
-        self, template: str, returns: Sequence[str], *arguments: str, pure: bool = False
+        self,
+        template: str,
+        returns: Sequence[str],
+        *arguments: str,
+        pure: bool = False,
+        tied: bool = False,
     ) -> list[str]:
         # A result written before the last instruction must not share a register with an input.
         output = "=&" if "\n" in template else "="
         constraints = [output + _CONSTRAINTS[type] for type in returns]
-        constraints += [_CONSTRAINTS[argument.split()[0]] for argument in arguments]
-        type = f"{{{', '.join(returns)}}}" if len(returns) > 1 else (*returns, "void")[0]
+        constraints += [
+            str(i) if tied and i < len(returns) else _CONSTRAINTS[argument.split()[0]]
+            for i, argument in enumerate(arguments)
+        ]
+        type = self.structure(returns) if len(returns) > 1 else (*returns, "void")[0]
         quoted = template.replace("\n", "\\0A").replace("\t", "\\09")
         text = (
             f'call {type} asm {"" if pure else "sideeffect "}"{quoted}", "{",".join(constraints)}"'
@@ -113,6 +132,11 @@ class _Writer:
         if len(returns) == 1:
             return [result]
         return [self.instruction(f"extractvalue {type} {result}, {i}") for i in range(len(returns))]
+
+    def structure(self, fields: Sequence[str]) -> str:
+        """A named type. Spelling out 128 fields to extract each of them would be quadratic."""
+        body = f"{{{', '.join(fields)}}}"
+        return self.structures.setdefault(body, f"%row{len(self.structures)}")
 
     def read(self, value: Value) -> Registers:
         if isinstance(value, Constant):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from tilec.ir.nodes import Op, OpKind
 from tilec.ir.numbers import Array
@@ -27,9 +27,85 @@ class Writer(Protocol):
     def call(self, returns: str, function: str, *arguments: str, pure: bool = True) -> str: ...
 
     def asm(
-        self, template: str, returns: Sequence[str], *arguments: str, pure: bool = False
+        self,
+        template: str,
+        returns: Sequence[str],
+        *arguments: str,
+        pure: bool = False,
+        tied: bool = False,
     ) -> list[str]:
-        """Inline PTX. In the template, `$0` onwards are the results and then the arguments."""
+        """Inline PTX. In the template, `$0` onwards are the results and then the arguments.
+
+        With `tied`, each result is the same register as the argument at its position.
+        """
+
+
+class Barriers(Protocol):
+    """Simulated barriers. A wait takes effect once the instruction has returned."""
+
+    def meet(self, op: Op, number: Array, threads: int, wait: bool) -> None:
+        """Arrive at a numbered barrier, which opens once `threads` threads have."""
+
+    def meet_warp(self, op: Op) -> None:
+        """Order memory accesses within each warp."""
+
+    def meet_cluster(self, op: Op) -> None: ...
+
+    def init(self, op: Op, address: Array, count: Array, enabled: Array) -> None:
+        """Make an mbarrier, each phase of which takes `count` arrivals."""
+
+    def arrive(self, op: Op, address: Array, enabled: Array, rank: Array, expected: int) -> None:
+        """Arrive at an mbarrier of block `rank`, whose phase then needs `expected` more bytes."""
+
+    def wait(self, op: Op, address: Array, parity: Array) -> None:
+        """Wait until an mbarrier's phase of this parity is over."""
+
+
+Queue = Literal["cp.async", "bulk", "bulk.read"]
+"""Copies that a thread commits and awaits in groups. `bulk.read` is only their reading half."""
+
+
+class Copies(Protocol):
+    """Simulated asynchronous copies."""
+
+    def copy(self, op: Op, target: Array, source: Array, enabled: Array, present: Array) -> None:
+        """Start to fill each enabled `target`: from `source` where `present`, else with zeros."""
+
+    def arrive_after_copies(self, op: Op, address: Array) -> None: ...
+
+    def load_box(
+        self, op: Op, enabled: Array, tensor: Array, corner: Array, address: Array, barrier: Array
+    ) -> None:
+        """Start a TMA load. `tensor` holds a tensor map's address, extents and strides."""
+
+    def store_box(
+        self, op: Op, enabled: Array, tensor: Array, corner: Array, address: Array
+    ) -> None: ...
+
+    def commit(self, queue: Queue, enabled: Array) -> None: ...
+
+    def wait(self, queue: Queue, pending: int, enabled: Array) -> None:
+        """Finish all but each thread's latest `pending` groups."""
+
+    def fence_proxy(self) -> None: ...
+
+
+class Products(Protocol):
+    """A warpgroup's simulated asynchronous matrix products."""
+
+    def operand(self, op: Op, descriptor: Array, rows: int, transposed: bool, own: bool) -> Array:
+        """Start to read a matrix in shared memory, and give the 32 bytes along K of each row.
+
+        With `own`, each warp reads only its quarter of the rows.
+        """
+
+    def start(self, op: Op, result: Array) -> Array:
+        """`result`, marked as not to be read before its wait."""
+
+    def commit(self) -> None: ...
+
+    def wait(self, pending: int, rows: Sequence[Array]) -> list[Array]:
+        """Finish all but the latest `pending` groups, and unmark their registers among `rows`."""
 
 
 class Machine(Protocol):
@@ -40,6 +116,21 @@ class Machine(Protocol):
 
     @property
     def block_index(self) -> Array: ...
+
+    @property
+    def block_count(self) -> Array: ...
+
+    @property
+    def cluster_rank(self) -> Array: ...
+
+    @property
+    def barriers(self) -> Barriers: ...
+
+    @property
+    def copies(self) -> Copies: ...
+
+    @property
+    def products(self) -> Products: ...
 
     def load(self, op: Op, addresses: Array, enabled: Array, width: int) -> Array:
         """`width` bytes from each enabled address, and zeros for the rest, as bytes."""
@@ -57,6 +148,15 @@ class Machine(Protocol):
 class Instruction(OpKind):
     """An op of Thread IR."""
 
+    capability = 80
+    """The lowest architecture that has it."""
+    hopper_only = False
+    """It needs sm_90a, whose code runs on no later GPU."""
+    cooperative = False
+    """Warps that use it go at their own pace, so the simulator cannot keep a block in step."""
+    takes_unfinished = False
+    """Its operands may be the results of products that are still running."""
+
     def narrows(self, op: Op) -> bool:
         """Whether 32 bits will do for its `index` operands, provided that their values fit."""
         return False
@@ -66,6 +166,13 @@ class Instruction(OpKind):
 
     def simulate(self, machine: Machine, op: Op, *operands: Array) -> Sequence[Array]:
         raise NotImplementedError
+
+
+class Statement(Instruction):
+    """An instruction that matters even if nothing uses a result of it."""
+
+    pure = False
+    essential = True
 
 
 def each(registers: Registers, count: int) -> Registers:

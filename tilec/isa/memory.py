@@ -16,6 +16,7 @@ from tilec.isa.base import Instruction, Machine, Registers, Writer, each, llvm_t
 from tilec.isa.conversion import repack, widen
 
 MAX_ACCESS_BYTES = 16
+MAX_STAGES = 16
 SHARED_SYMBOL = "tilec_shared"
 
 
@@ -28,10 +29,14 @@ class Buffer:
     align: int = MAX_ACCESS_BYTES
     offset: int = 0
     pitch: int = 0
-    """From one team's copy to the next. Allocation sets this and `offset`."""
+    """From one team's copy to the next, or 0 if they share one. Allocation sets it and `offset`."""
+    synchronized: bool = False
+    """Its users order their own accesses, so the barrier pass leaves it alone."""
+    stages: int = 1
+    """How many slots of `size` bytes it has. Allocation sets this too."""
 
     def __str__(self) -> str:
-        return f"{self.purpose}[{self.offset}:{self.offset + self.size}]"
+        return f"{self.purpose}[{self.offset}:{self.offset + self.size * self.stages}]"
 
 
 class SharedAddress(Instruction):
@@ -41,7 +46,8 @@ class SharedAddress(Instruction):
         return True
 
     def fact(self, op: Op) -> Fact:
-        return Fact(0, 1 << 18, op.attrs["buffer"].align)
+        # In a cluster, the block's rank is in bits 24 and up.
+        return Fact(0, 1 << 28, op.attrs["buffer"].align)
 
     def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
         base = out.pure(f"ptrtoint ptr addrspace(3) @{SHARED_SYMBOL} to i32")
@@ -60,6 +66,26 @@ SHARED_ADDRESS = SharedAddress("shared_address")
 
 def shared_address(buffer: Buffer, team: Value) -> Value:
     return emit(SHARED_ADDRESS, [team], Type(index), buffer=buffer)
+
+
+class StageCount(Instruction):
+    """How many slots a buffer has, which is known only after allocation."""
+
+    def fact(self, op: Op) -> Fact:
+        return Fact(1, MAX_STAGES)
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        return [[str(op.attrs["buffer"].stages)]]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        return [np.full((1, 1, 1), op.attrs["buffer"].stages, storage(op.result.dtype))]
+
+
+STAGE_COUNT = StageCount("stage_count")
+
+
+def stage_count(buffer: Buffer) -> Value:
+    return emit(STAGE_COUNT, [], Type(index), buffer=buffer)
 
 
 class Access(Instruction):

@@ -8,10 +8,12 @@ from tilec.ir.builder import emit, emit_statement
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Op, Value
 from tilec.ir.numbers import Array
-from tilec.ir.types import Type, index
-from tilec.isa.base import Instruction, Machine, Registers, Writer, each
+from tilec.ir.types import Type, bool_, i32, index
+from tilec.isa.base import Instruction, Machine, Registers, Statement, Writer, each
+from tilec.isa.conversion import convert
 
 WARP = 32
+WARPGROUP = 128
 MAX_THREADS = 1024
 MAX_BLOCKS = 2**31 - 1
 
@@ -40,6 +42,40 @@ def block_index() -> Value:
     return emit(BLOCK_INDEX, [], Type(index), count=MAX_BLOCKS)
 
 
+class BlockCount(Instruction):
+    def fact(self, op: Op) -> Fact:
+        return Fact(1, MAX_BLOCKS)
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        return [[out.call("i32", "llvm.nvvm.read.ptx.sreg.nctaid.x")]]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        return [machine.block_count]
+
+
+class ClusterRank(Position):
+    capability = 90
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        return [[out.call("i32", "llvm.nvvm.read.ptx.sreg.cluster.ctarank")]]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        return [machine.cluster_rank]
+
+
+BLOCK_COUNT, CLUSTER_RANK = BlockCount("nctaid"), ClusterRank("cluster_ctarank")
+
+
+def block_count() -> Value:
+    """How many blocks were launched."""
+    return emit(BLOCK_COUNT, [], Type(index))
+
+
+def cluster_rank(size: int) -> Value:
+    """A block's place in its cluster of `size`."""
+    return emit(CLUSTER_RANK, [], Type(index), count=size)
+
+
 class Shuffle(Instruction):
     """Each lane takes 32-bit words from lane `self ^ operand` (`bfly`) or `operand` (`idx`)."""
 
@@ -58,7 +94,7 @@ class Shuffle(Instruction):
     def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
         machine.converge(op, WARP)
         words, lane = operands
-        threads = machine.thread_index
+        threads = np.arange(machine.thread_index.size).reshape(1, -1, 1)
         lane = threads ^ lane if op.attrs["mode"] == "bfly" else lane
         source = threads // WARP * WARP + lane % WARP
         return [words if words.shape[1] == 1 else np.take_along_axis(words, source, axis=1)]
@@ -67,23 +103,38 @@ class Shuffle(Instruction):
 SHUFFLE = Shuffle("shfl")
 
 
-class Barrier(Instruction):
-    """Waits for a run of `threads` threads, and orders their memory accesses.
+class Elect(Instruction):
+    pure = False
+    capability = 90
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        return [out.asm("elect.sync _|$0, -1;", ["i1"])]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        machine.converge(op, WARP)
+        return [machine.thread_index % WARP == 0]
+
+
+ELECT = Elect("elect")
+
+
+def elect() -> Value:
+    """True in one lane of each warp, and always in the same one."""
+    return emit(ELECT, [], Type(bool_))
+
+
+class Barrier(Statement):
+    """Waits until `threads` threads, in whole warps, have come, and orders their memory accesses.
 
     The operand, an i32, numbers the hardware barrier. A single warp needs none.
     """
 
-    pure = False
-    essential = True
-
     def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
-        threads, number = op.attrs["threads"], op.operands[0].number
+        threads = op.attrs["threads"]
         if threads == WARP:
             out.asm("bar.warp.sync -1;", [])
-        elif number is not None:
-            out.asm(f"bar.sync {number}, {threads};", [])
         else:
-            out.asm(f"bar.sync $0, {threads};", [], f"i32 {operands[0][0]}")
+            out.asm(f"bar.sync {_barrier_operand(op)}, {threads};", [], f"i32 {operands[0][0]}")
         return []
 
     def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
@@ -91,8 +142,75 @@ class Barrier(Instruction):
         return []
 
 
-BARRIER = Barrier("barrier")
+class BarrierArrive(Statement):
+    """Counts towards a barrier, and goes on."""
+
+    cooperative = True
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        out.asm(
+            f"bar.arrive {_barrier_operand(op)}, {op.attrs['threads']};",
+            [],
+            f"i32 {operands[0][0]}",
+        )
+        return []
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        machine.barriers.meet(op, operands[0], op.attrs["threads"], wait=False)
+        return []
+
+
+def _barrier_operand(op: Op) -> str:
+    # Given a register, ptxas reserves all 16 barriers.
+    number = op.operands[0].number
+    return "$0" if number is None else str(number)
+
+
+class ClusterBarrier(Statement):
+    capability = 90
+    cooperative = True
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        # Without `.aligned`, since warps may come from different branches.
+        out.asm("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;", [])
+        return []
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        machine.barriers.meet_cluster(op)
+        return []
+
+
+class SetRegisters(Statement):
+    capability = 90
+    hopper_only = True
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        change = "inc" if op.attrs["increase"] else "dec"
+        out.asm(f"setmaxnreg.{change}.sync.aligned.u32 {op.attrs['count']};", [])
+        return []
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        machine.converge(op, WARPGROUP)
+        return []
+
+
+BARRIER, BARRIER_ARRIVE = Barrier("barrier"), BarrierArrive("barrier_arrive")
+CLUSTER_BARRIER, SET_REGISTERS = ClusterBarrier("cluster_barrier"), SetRegisters("setmaxnreg")
 
 
 def barrier(number: Value, threads: int) -> None:
-    emit_statement(BARRIER, [number], threads=threads)
+    emit_statement(BARRIER, [convert(number, to=i32)], threads=threads)
+
+
+def barrier_arrive(number: Value, threads: int) -> None:
+    emit_statement(BARRIER_ARRIVE, [convert(number, to=i32)], threads=threads)
+
+
+def cluster_barrier() -> None:
+    """Waits for every thread of the cluster, and orders their memory accesses."""
+    emit_statement(CLUSTER_BARRIER, [])
+
+
+def set_registers(count: int, increase: bool) -> None:
+    """Sets how many registers each thread of this warpgroup has."""
+    emit_statement(SET_REGISTERS, [], count=count, increase=increase)
