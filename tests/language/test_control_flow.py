@@ -40,12 +40,14 @@ class RandomProgram:
         return [f"    {line}" for line in lines]
 
     def exit(self, in_loop):
-        leave = f"return {self.number()}, a, c"
+        leave = f"return {self.number()}, a, c, sum(tile)"
         return self.random.choice([leave, "break", "break", "continue"]) if in_loop else leave
 
     def statement(self, depth, in_loop):
         name, other = self.random.sample(NAMES, 2)
         kind = self.random.randrange(8 if depth < 3 else 4)
+        if kind == 0 and self.random.random() < 0.5:
+            return [f"tile = (tile * 3 + {self.atom()}) % 101"]
         if kind < 2:
             return [f"{name} = ({self.number()} + {self.atom()}) % 19 - 4"]
         if kind == 2:
@@ -77,12 +79,13 @@ class RandomProgram:
         )
 
     def __str__(self):
-        return "\n".join(["    a, b, c = 1, n, 2", *self.block(0, False), "    return a, b, c"])
+        first, last = "    a, b, c, tile = 1, n, 2, arange(5)", "    return a, b, c, sum(tile)"
+        return "\n".join([first, *self.block(0, in_loop=False), last])
 
 
 def check_against_python(body):
     """Runs the body of a function of `n` and `m` on a grid of inputs, both ways."""
-    scope = {"static_iter": iter}
+    scope = {"static_iter": iter, "arange": np.arange}
     exec(f"def program(n, m):\n{body}", scope)
     expected = [[scope["program"](n, m) for m in range(-1, 2)] for n in range(-2, 9)]
     expected = np.array(expected, np.int64).reshape(11, 3, -1)
@@ -127,6 +130,7 @@ PROGRAMS = {
     "temporary changes type": "t = None\nfor i in range(2): t = n + i\nreturn t",
     "negative division": "return -7 // 2, 7 // -2, -7 // -2, -7 % 2, 7 % -2, -7 % -2",
     "built-ins": "return any([n > 3, m]), all((n, m)), len(range(n, 9, 2)), sum((n, m), 3)",
+    "ordered tuples": "return (n, m) < (2, 1), (n, m) >= (n,), *sorted((3, 1, 2))",
     "comparisons": "return (n, m) == (1, 0), (n, m) == (n,), 'ab' in 'abc', n is not None",
 }
 

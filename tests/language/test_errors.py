@@ -46,6 +46,7 @@ def error_of(body):
         ("exp()", "missing a required argument"),
         ("assert 1 > 2, 'too small'", "too small"),
         ("assert n", "use `require`"),
+        ("sum((1, 2), axis=1)", "reduces a tile"),
         ("return 1", "returns nothing"),
         ("with t: pass", "cannot use `with`"),
     ],
@@ -157,7 +158,8 @@ def mutated(text, seed):
 def check_mutant(folder, seed):
     try:
         if seed % 2:
-            compiled = ct.from_source(mutated(FUZZ_TILE, seed)).k.compile()
+            module = ct.from_source(mutated(FUZZ_TILE, seed))
+            compiled = module[next(iter(module))].compile()
         else:
             text = f"def {FUZZ_HELPER}@tilec.kernel\ndef k(x, y, n):{mutated(FUZZ_BODY, seed)}"
             with warnings.catch_warnings(action="ignore", category=SyntaxWarning):

@@ -117,6 +117,32 @@ def test_dimensions_become_constants(device):
         assert y[0] == n + n**0.5
 
 
+def test_a_constant_dimension_of_zero(device):
+    line = "store(x, (bid(0), 0), load(x, (bid(0), 0), (1, N)) + 1)"
+    increment = kernel("x: f32[M, N]", "grid M", line)
+    for shape in [(2, 0), (2, 3), (0, 0), (0, 3)]:
+        x = np.zeros(shape, np.float32)
+        increment(x)
+        assert (x == 1).all()
+
+
+def test_a_shared_stride_comes_from_an_axis_that_uses_it(device):
+    copy = kernel("x: f32[M, N]:(ld, 1), y: f32[P, N]:(ld, 1)", "grid M", COPY)
+    wild = np.lib.stride_tricks.as_strided(aligned(4), (1, 4), (2**60, 4))
+    for x in (aligned(12).reshape(3, 4), aligned(9)[None, :4], wild):
+        for rows in (len(x), 3):
+            y = np.zeros((rows, 4), np.float32)
+            copy(x, y)
+            np.testing.assert_array_equal(y[: len(x)], x)
+
+
+def test_require_sees_a_float_as_it_was_passed(device):
+    checked = kernel("rate: f32", "grid 1", "require rate >= 0.1", "pass")
+    checked(0.1)
+    with pytest.raises(ct.TileError, match=r"rate = 0\.09"):
+        checked(0.09)
+
+
 def test_negative_grid(device):
     with pytest.raises(ct.TileError, match=r"negative.*-2"):
         kernel("n: i32", "grid n - 3", "pass")(1)
@@ -129,9 +155,15 @@ def test_ahead_of_time():
     for defines, message in [
         ({}, "-D N="),
         ({"N": 4, "s": 1.5}, "'s' is i32"),
+        ({"N": -1}, "must not be negative"),
         ({"N": 2.5}, "must be an integer"),
         ({"N": 4, "T": 3}, "expected a dtype"),
     ]:
         with pytest.raises(ct.TileError, match=message) as caught:
             fill.compile(**defines)
         assert caught.value.span is not None
+
+
+def test_require_that_is_false_ahead_of_time():
+    with pytest.raises(ct.TileError, match=r"requires N \* 0 > C.*C = 1"):
+        kernel("y: f32[N], const C = 1", "require N * 0 > C", "pass").compile()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from tilec.ir.control import Control
@@ -98,5 +99,8 @@ class LaunchFacts:
     def promise(self, check: Check) -> None:
         """Require something of every launch, starting with this one."""
         self.checks.append(check)
-        if self.arguments is not None or not isinstance(check.condition, tuple):
-            enforce(check, self.arguments or (), self.grid)
+        if self.arguments is not None:
+            enforce(check, self.arguments, self.grid)
+        elif not isinstance(check.condition, tuple):
+            known = tuple(pair for pair in check.shown if not isinstance(pair[1], tuple))
+            enforce(replace(check, shown=known), (), self.grid)

@@ -24,7 +24,7 @@ from tilec.ir.numbers import constant
 from tilec.ir.types import index
 from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP
 from tilec.ops.promotion import to_index
-from tilec.ops.tile import NotConstantError, describe
+from tilec.ops.tile import Array, NotConstantError, describe
 from tilec_runtime.arguments import Arguments
 from tilec_runtime.errors import Span, TileError
 from tilec_runtime.expressions import Grid
@@ -146,12 +146,25 @@ class _Elaboration:
             require(node, self.signature)
         current.grid, declared = self.declared_grid() if syntax.grid else (self.given_grid(), None)
         hints = {name: self.hint(name, node) for name, node in syntax.hints.items()}
-        body = Frame(syntax.source, self.scope, syntax.body, None, self.progress)
-        assigned = body.variables.local_names
-        body.run({name: self.scope.lookup(name) for name in sorted(assigned) if name in self.scope})
+        if not self.has_no_work():
+            self.run_body()
         kernel = KernelIR(syntax.name, syntax.span, current.region, tuple(current.grid), hints)
         parameters = tuple(self.signature.parameters)
         return Elaborated(kernel, parameters, declared, self.launch, self.progress.captures)
+
+    def run_body(self) -> None:
+        body = Frame(self.syntax.source, self.scope, self.syntax.body, None, self.progress)
+        assigned = sorted(body.variables.local_names)
+        body.run({name: self.scope.lookup(name) for name in assigned if name in self.scope})
+
+    def has_no_work(self) -> bool:
+        """No tile has an extent of zero, but such a launch is fine if it would touch nothing."""
+        if all(size for _, size in self.fixed.values()):
+            return False
+        arrays = [value for value in self.scope.values.values() if isinstance(value, Array)]
+        return any(extent.number == 0 for extent in builder().grid) or all(
+            any(extent.number == 0 for extent in array._extents) for array in arrays
+        )
 
     def declared_grid(self) -> tuple[list[Value], tuple[Expr, Expr, Expr]]:
         values: list[Value] = [constant(index, 1)] * 3

@@ -51,6 +51,8 @@ def binary(symbol: ast.AST, a: Any, b: Any) -> Any:
         case ast.NotEq() | ast.NotIn() | ast.IsNot(), _, _:
             opposite = {ast.NotEq: ast.Eq, ast.NotIn: ast.In}.get(type(symbol), ast.Is)
             return arithmetic.bitwise_not(binary(opposite(), a, b))
+        case ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), tuple(), tuple():
+            return _ordered(symbol, a, b)
         case ast.Add(), tuple(), tuple():
             return static_iter(a + b)
         case (ast.Mult(), tuple(items), count) | (ast.Mult(), count, tuple(items)):
@@ -69,6 +71,16 @@ def _equal(a: Any, b: Any) -> Any:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and reduce(arithmetic.bitwise_and, map(_equal, a, b), True)
     return not isinstance(a, Tile) and not isinstance(b, Tile) and bool(a == b)
+
+
+def _ordered(symbol: ast.AST, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    """The first items that differ decide, or else the lengths."""
+    holds = binary(symbol, len(a), len(b))
+    for x, y in reversed(list(zip(a, b, strict=False))):
+        same = _equal(x, y)
+        decides = arithmetic.bitwise_and(arithmetic.bitwise_not(same), binary(symbol, x, y))
+        holds = arithmetic.bitwise_or(decides, arithmetic.bitwise_and(same, holds))
+    return holds
 
 
 def _contains(container: Any, item: Any) -> Any:

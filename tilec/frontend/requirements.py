@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tilec.analysis.host import HOST_ONLY, host_expr
 from tilec.frontend.signature import Signature
+from tilec.frontend.statements import Frame
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Value
 from tilec.isa.arithmetic import and_, eq, le, lt, select
@@ -23,7 +24,8 @@ def require(node: ast.expr, signature: Signature) -> None:
             require(part, signature)
         return
     span, text = signature.syntax.source.span(node), ast.unparse(node)
-    holds = signature.frame.condition(node)
+    frame = Frame(signature.syntax.source, signature.as_passed, (), None, signature.frame.progress)
+    holds = frame.condition(node)
     condition = holds if isinstance(holds, bool) else host_expr(holds)
     if condition is None:
         raise TileError(f"`require` {HOST_ONLY}", span)

@@ -44,6 +44,8 @@ class Signature:
         """The inputs that declared names stand for."""
         self.origins: dict[str, str] = {}
         """Where each declared name comes from, in words."""
+        self.as_passed = Lazy(scope)
+        """The scope as the host sees it, where float scalars are not yet rounded."""
 
     def argument(self, position: int) -> Any:
         return None if self.launch.arguments is None else self.launch.arguments[position]
@@ -61,6 +63,7 @@ class Signature:
         for position, parameter in arrays.items():
             with self.frame.at(parameter.node):
                 self.bind_names(position, parameter)
+        self.bind_strides(arrays)
         found = {}
         # Scalars come first, since an array's declaration may use them.
         for position, parameter in sorted(numbered, key=lambda pair: pair[0] in arrays):
@@ -90,7 +93,7 @@ class Signature:
         return rank is not None
 
     def bind_names(self, position: int, parameter: ParameterSyntax) -> None:
-        """Gives a meaning to each new name in an array's declaration."""
+        """Gives a meaning to each new name among an array's dtype and extents."""
         declared, argument = parameter.declared, self.argument(position)
         if not isinstance(declared, ArrayDeclaration):
             return
@@ -100,14 +103,30 @@ class Signature:
                 name in self.scope or name not in self.scope.names()
             ):
                 self.scope.values[name] = dtype_named(argument.dtype)
-        for leaf, nodes in (("extent", declared.dims), ("stride", declared.strides or ())):
-            for axis, node in enumerate(nodes):
-                if isinstance(node, ast.Name):
-                    self.origins.setdefault(node.id, f"{leaf} {axis} of '{parameter.name}'")
-                    if node.id not in self.scope and self.is_new(node.id):
-                        value = self.measure((leaf, position, axis), node.id, parameter)
-                        self.dimensions[value] = node.id
-                        self.scope.values[node.id] = Tile(value)
+        for axis, node in enumerate(declared.dims):
+            self.bind_name(node, ("extent", position, axis))
+
+    def bind_strides(self, arrays: dict[int, ParameterSyntax]) -> None:
+        """A name takes its value from a stride that is used, if it stands for any such."""
+        strides = [
+            (node, position, axis)
+            for position, parameter in arrays.items()
+            for axis, node in enumerate(getattr(parameter.declared, "strides", None) or ())
+            if isinstance(node, ast.Name) and node.id not in self.scope
+        ]
+        strides.sort(key=lambda each: bool(self.launch.observe(_unused_stride(*each[1:]))))
+        for node, position, axis in strides:
+            self.bind_name(node, ("stride", position, axis))
+
+    def bind_name(self, node: ast.expr, expr: tuple[str, int, int]) -> None:
+        if isinstance(node, ast.Name):
+            leaf, position, axis = expr
+            parameter = self.runtime[position]
+            self.origins.setdefault(node.id, f"{leaf} {axis} of '{parameter.name}'")
+            if node.id not in self.scope and self.is_new(node.id):
+                value = self.measure(expr, node.id, parameter)
+                self.dimensions[value] = node.id
+                self.scope.values[node.id] = Tile(value)
 
     def measure(self, expr: tuple[str, int, int], name: str, parameter: ParameterSyntax) -> Value:
         """An extent or a stride, with the class that it has at this launch."""
@@ -118,6 +137,8 @@ class Signature:
             return constant(index, 0)
         magnitude, limit = ("abs", expr) if is_stride else expr, i32.limits[1]
         if not self.launch.observe(("le", magnitude, limit)):
+            if is_stride and self.launch.observe(_unused_stride(*expr[1:])):
+                return constant(index, 0)
             limit = MAX_EXTENT
             message = f"{expr[0]} {expr[2]} of '{parameter.name}' is over the limit of {limit:,}"
             self.promise(("le", magnitude, limit), message, parameter.node)
@@ -149,7 +170,9 @@ class Signature:
             value = Input(f64 if dtype.is_float else dtype if dtype.bits >= 32 else i32, name, expr)
             if dtype is index and self.launch.observe(("le", ("abs", expr), i32.limits[1])):
                 value.fact = Fact(-i32.limits[1], i32.limits[1])
-            elif not dtype.is_float:
+            elif dtype.is_float:
+                self.as_passed.values[name] = Tile(value, weak=True)
+            else:
                 value.fact = Fact(*dtype.limits)
         weak = parameter.declared is None and dtype is f64
         self.scope.values[name] = Tile(cast(value, dtype), weak)
@@ -159,7 +182,9 @@ class Signature:
         with self.frame.at(node):
             return as_dtype(self.frame.visit(node))
 
-    def declared_size(self, node: ast.expr, actual: Expr, what: str, excuse: Expr = False) -> Value:
+    def declared_size(
+        self, node: ast.expr, actual: tuple[str, int, int], what: str, excuse: Expr = False
+    ) -> Value:
         with self.frame.at(node):
             value = to_index(self.frame.visit(node), what)
         expected = host_expr(value)
@@ -168,6 +193,8 @@ class Signature:
                 f"{what} must be computed from dimensions and constants, within {MAX_EXTENT:,}",
                 node,
             )
+        if value.fact.high < 0 and actual[0] == "extent":
+            raise self.fail(f"{what} must not be negative", node)
         if expected != actual:
             text = ast.unparse(node)
             origin = self.origins.get(text, what)
@@ -210,8 +237,7 @@ class Signature:
     ) -> Value:
         declared, actual = parameter.declared, ("stride", position, axis)
         what = f"stride {axis} of '{parameter.name}'"
-        # A stride is never used along an axis of length 1, nor in an empty array.
-        unused = ("or", ("le", ("extent", position, axis), 1), ("eq", ("address", position), 0))
+        unused = _unused_stride(position, axis)
         if isinstance(declared, ArrayDeclaration) and declared.strides is not None:
             return self.declared_size(declared.strides[axis], actual, what, unused)
         if self.launch.arguments is not None:
@@ -265,3 +291,8 @@ class Signature:
             if strides[a].number not in (0, 1):
                 self.launch.observe(("le", sizes[a], sizes[b]))
         return tuple(axes)
+
+
+def _unused_stride(position: int, axis: int) -> Expr:
+    """A stride is never used along an axis of length 1, nor in an empty array."""
+    return "or", ("le", ("extent", position, axis), 1), ("eq", ("address", position), 0)

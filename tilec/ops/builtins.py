@@ -87,6 +87,8 @@ def _extreme(pairwise: Callable[..., Any], reduction: Callable[..., Any]) -> Cal
 def _sum(x: Any, /, *more: Any, **keywords: Any) -> Any:
     if isinstance(x, Tile):
         return reductions.sum(x, *more, **keywords)
+    if len(more) + len(keywords) > 1 or set(keywords) - {"start"}:
+        raise TileError(f"sum reduces a tile, or adds up a tuple; it cannot reduce {describe(x)}")
     return reduce(arithmetic.add, (*more, *keywords.values(), *static_iter(x)) or (0,))
 
 
@@ -118,6 +120,11 @@ def _truths(combine: Callable[..., Any], empty: bool) -> Callable[[Any], Any]:
         return reduce(combine, (t if isinstance(t, bool) else Tile(t) for t in truths), empty)
 
     return fold
+
+
+def _sorted(items: Any, *, reverse: bool = False) -> tuple[Any, ...]:
+    known = (static_number(item, "what is sorted") for item in static_iter(items))
+    return tuple(sorted(known, reverse=reverse))
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
@@ -175,6 +182,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     range: make_range,
     reversed: _reversed,
     round: _round,
+    sorted: _sorted,
     sum: _sum,
     tuple: lambda items=(): static_iter(items),
     zip: lambda *rows, strict=False: tuple(zip(*map(static_iter, rows), strict=strict)),
