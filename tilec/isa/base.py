@@ -141,9 +141,6 @@ class Machine(Protocol):
     def converge(self, op: Op, threads: int) -> None:
         """Check that each run of `threads` threads is here together, or not at all."""
 
-    def synchronize(self, op: Op, threads: int) -> None:
-        """Order memory accesses within each run of `threads` threads."""
-
 
 class Instruction(OpKind):
     """An op of Thread IR."""

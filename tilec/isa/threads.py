@@ -138,7 +138,10 @@ class Barrier(Statement):
         return []
 
     def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
-        machine.synchronize(op, op.attrs["threads"])
+        if op.attrs["threads"] == WARP:
+            machine.barriers.meet_warp(op)
+        else:
+            machine.barriers.meet(op, operands[0], op.attrs["threads"], wait=True)
         return []
 
 

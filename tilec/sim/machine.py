@@ -1,103 +1,50 @@
-"""The simulated threads of a batch of blocks, and their memory."""
+"""A strand of simulated threads, as instructions see it."""
 
 from __future__ import annotations
-
-import ctypes
-from collections.abc import Iterator
 
 import numpy as np
 
 from tilec.ir.nodes import Op
 from tilec.ir.numbers import Array
-from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
-from tilec_runtime.arguments import ArrayInfo
-from tilec_runtime.errors import TileError
-from tilec_runtime.overlap import byte_span
-
-_POISON = 0xFF
-"""Shared memory starts as this: NaN in every float type."""
+from tilec.isa.memory import Buffer
+from tilec.sim.barriers import Barriers, BarrierStates
+from tilec.sim.copies import Copies
+from tilec.sim.products import Products
+from tilec.sim.strand import Strand
 
 
-class Machine:
-    def __init__(
-        self, blocks: range, threads: int, shared_bytes: int, arrays: dict[str, ArrayInfo]
-    ) -> None:
-        self.block_index = np.array(blocks, np.int32).reshape(-1, 1, 1)
-        self.thread_index = np.arange(threads, dtype=np.int32).reshape(1, -1, 1)
-        self.active: Array = np.ones((1, 1, 1), bool)
-        """The threads that are executing."""
-        self.arrays = arrays
-        self.shared = np.full((len(blocks), shared_bytes), _POISON, np.uint8)
+class Machine(Strand):
+    def __init__(self, states: BarrierStates, blocks: range, threads: range, launched: int) -> None:
+        super().__init__(states.batch, blocks, threads)
+        self.block_index = self.places + self.batch.blocks.start
+        self.block_count = np.full((1, 1, 1), launched, np.int32)
+        self.cluster_rank = self.places * self.batch.cooperative
+        self.barriers = Barriers(self, states)
+        self.copies = Copies(self, self.barriers, states)
+        self.products = Products(self)
 
     def load(self, op: Op, addresses: Array, enabled: Array, width: int) -> Array:
-        addresses, enabled = self._lanes(op, addresses, enabled)
-        data = np.zeros(addresses.shape, f"V{width}")
-        for lanes, memory, places in self._resolve(op, addresses, enabled, width):
-            data[lanes] = memory[places]
+        batch, memory = self.batch, op.attrs["memory"]
+        mask = self.mask(enabled, addresses)
+        data = np.zeros(mask.shape, f"V{width}")
+        if mask.any():
+            threads, addresses = self.lanes(mask, addresses)
+            request = batch.request(op, threads, addresses, width)
+            if isinstance(memory, Buffer):
+                places = batch.shared.places(request, threads // batch.threads, [memory])
+                data[mask] = batch.shared.read(request, places)[0]
+            else:
+                data[mask] = batch.arrays.read(request, memory)[0]
         return data.view(np.uint8).reshape(*data.shape, width)
 
     def store(self, op: Op, addresses: Array, enabled: Array, data: Array) -> None:
-        width = data.shape[-1]
-        addresses, enabled, items = self._lanes(
-            op, addresses, enabled, data.view(f"V{width}")[..., 0]
-        )
-        for lanes, memory, places in self._resolve(op, addresses, enabled, width):
-            memory[places] = items[lanes]
-
-    def converge(self, op: Op, threads: int) -> None:
-        if self.active.shape[1] > 1:
-            runs = self.active.reshape(len(self.active), -1, threads)
-            if (runs.any(axis=2) != runs.all(axis=2)).any():
-                raise TileError(
-                    f"only some of {threads} threads reach this {op.kind.name}", op.span
-                )
-
-    def synchronize(self, op: Op, threads: int) -> None:
-        self.converge(op, threads)
-
-    def _lanes(self, op: Op, addresses: Array, enabled: Array, *more: Array) -> tuple[Array, ...]:
-        if isinstance(op.attrs["memory"], Buffer):  # each block has its own
-            enabled = np.broadcast_arrays(enabled, self.block_index)[0]
-        return tuple(np.broadcast_arrays(addresses, enabled & self.active, *more))
-
-    def _resolve(
-        self, op: Op, addresses: Array, enabled: Array, width: int
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """For each memory that is reached: which lanes, its items, and their places in it."""
-        self._refuse(
-            op, addresses, enabled & (addresses % width != 0), f"not aligned to {width} bytes"
-        )
-        memory = op.attrs["memory"]
-        if isinstance(memory, Buffer):
-            inside = addresses % memory.pitch - memory.offset
-            outside = (inside < 0) | (inside + width > memory.size) | (addresses < 0)
-            outside |= addresses >= self.shared.shape[1]
-            self._refuse(op, addresses, enabled & outside, "outside its shared buffer")
-            starts = np.arange(len(self.shared)).reshape(-1, 1, 1) * self.shared.shape[1]
-            yield (
-                enabled,
-                self.shared.ravel().view(f"V{width}"),
-                (starts + addresses)[enabled] // width,
-            )
+        batch, memory, width = self.batch, op.attrs["memory"], data.shape[-1]
+        threads, addresses, items = self.lanes(enabled, addresses, data.view(f"V{width}")[..., 0])
+        if not len(threads):
             return
-        reached = []
-        for name in memory:
-            if self.arrays[name].address:
-                start, end = byte_span(self.arrays[name])
-                lanes = enabled & (addresses >= start) & (addresses <= end - width)
-                enabled = enabled & ~lanes
-                start -= start % MAX_ACCESS_BYTES
-                raw = (ctypes.c_char * (end - start)).from_address(start)
-                items = np.frombuffer(raw, f"V{width}", (end - start) // width)
-                reached.append((lanes, items, (addresses[lanes] - start) // width))
-        self._refuse(op, addresses, enabled, f"outside '{' and '.join(memory)}'")
-        yield from reached
-
-    def _refuse(self, op: Op, addresses: Array, faulty: Array, problem: str) -> None:
-        if faulty.any():
-            block, thread, access = np.argwhere(faulty)[0]
-            raise TileError(
-                f"thread {thread} of block {self.block_index[block, 0, 0]} accesses address "
-                f"{addresses[block, thread, access]:#x}, which is {problem}",
-                op.span,
-            )
+        request = batch.request(op, threads, addresses, width)
+        if isinstance(memory, Buffer):
+            places = batch.shared.places(request, threads // batch.threads, [memory])
+            batch.shared.write(request, places, items)
+        else:
+            batch.arrays.write(request, memory, items)

@@ -1,0 +1,220 @@
+"""Global and shared memory, which check the bounds, alignment and order of every access."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.ir.control import Loop
+from tilec.ir.nodes import Op, Region
+from tilec.ir.numbers import Array
+from tilec.isa.copies import TMA_LOAD, TMA_STORE, recipe_of
+from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
+from tilec.sim.races import Access, History, Observer
+from tilec_runtime.arguments import ArrayInfo
+from tilec_runtime.dtypes import ITEM_SIZES
+from tilec_runtime.errors import TileError
+from tilec_runtime.overlap import byte_span
+
+_POISON = 0xFF
+"""Shared memory starts as this: NaN in every float type."""
+_MAX_HISTORY_CELLS = 1 << 25
+"""A larger array is not checked for races, since its history would take gigabytes."""
+
+
+class Request(NamedTuple):
+    """`width` bytes at each address, each for the thread at the same position."""
+
+    observer: Observer
+    op: Op
+    threads: Array
+    addresses: Array
+    width: int
+    unfinished: bool = False
+    """It is asynchronous, and lasts until its `Access` is finished."""
+
+    def part(self, chosen: Array) -> Request:
+        return self._replace(threads=self.threads[chosen], addresses=self.addresses[chosen])
+
+    def refuse(self, faulty: Array, problem: str) -> None:
+        if faulty.any():
+            at = faulty.argmax()
+            raise TileError(
+                f"{self.observer.name(int(self.threads[at]))} accesses address "
+                f"{self.addresses[at]:#x}, which is {problem}",
+                self.op.span,
+            )
+
+    def require_aligned(self, alignment: int) -> None:
+        self.refuse(self.addresses & alignment - 1 != 0, f"not aligned to {alignment} bytes")
+
+    def record(self, history: History, places: Array, writes: bool, proxy: bool = False) -> Access:
+        return history.record(
+            self.observer,
+            self.op,
+            self.threads,
+            places,
+            self.width,
+            writes=writes,
+            unfinished=self.unfinished,
+            proxy=proxy,
+        )
+
+
+def shared_grain(body: Region) -> int:
+    """The most bytes of shared memory that the kernel never accesses in part."""
+    sharing = (op for op in body.walk() if any(e.space == "shared" for e in op.effects))
+    return math.gcd(MAX_ACCESS_BYTES, *(op.attrs.get("width", 0) for op in sharing))
+
+
+class SharedMemory:
+    """That of several blocks, end to end. A place is an offset into the whole."""
+
+    def __init__(self, blocks: range, size: int, grain: int) -> None:
+        self._blocks, self._size = blocks, size
+        self._pitch = size + -size % MAX_ACCESS_BYTES
+        self._bytes = np.full(len(blocks) * self._pitch, _POISON, np.uint8)
+        self._history = History(len(self._bytes), grain, self.describe)
+
+    def describe(self, place: int) -> str:
+        block, address = divmod(place, self._pitch)
+        return f"shared address {address:#x} of block {self._blocks[block]}"
+
+    def at(self, block: int, address: int, count: int) -> Array:
+        """Some of a block's bytes, unchecked."""
+        return self._bytes[block * self._pitch + address :][:count]
+
+    def places(self, request: Request, blocks: Array | int, buffers: Sequence[Buffer]) -> Array:
+        request.require_aligned(request.width)
+        addresses = request.addresses
+        inside = np.zeros(len(addresses), bool)
+        for buffer in buffers:
+            within = (addresses - buffer.offset) % (buffer.pitch or self._pitch or 1)
+            fits = within + request.width <= buffer.size * buffer.stages
+            inside |= fits & (addresses >= buffer.offset)
+        inside &= addresses + request.width <= self._size
+        request.refuse(~inside, "outside its shared buffer")
+        return addresses + blocks * self._pitch
+
+    def read(self, request: Request, places: Array, proxy: bool = False) -> tuple[Array, Access]:
+        access = request.record(self._history, places, False, proxy)
+        return self._items(request.width)[places // request.width], access
+
+    def write(self, request: Request, places: Array, data: Array, proxy: bool = False) -> Access:
+        access = request.record(self._history, places, True, proxy)
+        items, slots = self._items(request.width), places // request.width
+        items[slots] = data
+        word = f"u{min(request.width, 8)}"
+        lost = items[slots].view(word) != np.ascontiguousarray(data).view(word)
+        if lost.any():
+            loser = lost.argmax() * len(slots) // len(lost)
+            winner = np.flatnonzero(slots == slots[loser])[-1]
+            a, b = (request.observer.name(int(request.threads[at])) for at in (loser, winner))
+            raise TileError(
+                f"race at {self.describe(places[loser])}: {a} and {b} write different values "
+                f"with this {request.op.kind.name}",
+                request.op.span,
+            )
+        return access
+
+    def _items(self, width: int) -> Array:
+        return self._bytes.view(f"V{width}")
+
+
+@dataclass(eq=False)
+class _Extent:
+    """Host memory that one array covers, or several that overlap."""
+
+    start: int
+    end: int
+    names: list[str] = field(default_factory=list)
+    history: History | None = None
+
+    def describe(self, place: int) -> str:
+        return f"address {self.start + place:#x} in '{' and '.join(self.names)}'"
+
+    def items(self, width: int) -> Array:
+        raw = (ctypes.c_char * (self.end - self.start)).from_address(self.start)
+        return np.frombuffer(memoryview(raw), f"V{width}", len(raw) // width)
+
+
+class GlobalMemory:
+    """A launch's arrays. Only those that are written, and accessed twice or more, can race."""
+
+    def __init__(self, arrays: dict[str, ArrayInfo], body: Region) -> None:
+        self._spans = {name: byte_span(array) for name, array in arrays.items() if array.address}
+        self._extents: dict[str, _Extent] = {}
+        extent = _Extent(0, 0)
+        for name, (start, end) in sorted(self._spans.items(), key=lambda item: item[1]):
+            if start >= extent.end:
+                extent = _Extent(start - start % MAX_ACCESS_BYTES, end)
+            extent.end = max(extent.end, end)
+            extent.names.append(name)
+            self._extents[name] = extent
+        self._histories = list(self._track(arrays, body))
+
+    def _track(self, arrays: dict[str, ArrayInfo], body: Region) -> Iterator[History]:
+        repeated = {inner for op in body.walk() if isinstance(op.kind, Loop) for inner in op.walk()}
+        accesses: Counter[_Extent] = Counter()
+        grains: dict[_Extent, int] = {}
+        written = set()
+        for op in body.walk():
+            for space, name, writes, _ in op.effects:
+                if space == "global" and (extent := self._extents.get(name)):
+                    accesses[extent] += 1 + (op in repeated)
+                    width = op.attrs.get("width", ITEM_SIZES[arrays[name].dtype])
+                    if op.kind in (TMA_LOAD, TMA_STORE):
+                        width = recipe_of(op.operands[1]).item_size
+                    grains[extent] = math.gcd(grains.get(extent, 0), width)
+                    written |= {extent} if writes else set()
+        for extent in written:
+            size, grain = extent.end - extent.start, grains[extent]
+            if accesses[extent] > 1 and size // grain <= _MAX_HISTORY_CELLS:
+                extent.history = History(size, grain, extent.describe)
+                yield extent.history
+
+    def forget(self) -> None:
+        """Starts a new batch of blocks, whose accesses are not compared with earlier ones."""
+        for history in self._histories:
+            history.forget()
+
+    def read(self, request: Request, names: Sequence[str]) -> tuple[Array, list[Access]]:
+        data = np.empty(len(request.addresses), f"V{request.width}")
+        accesses = []
+        for chosen, extent, places in self._resolve(request, names):
+            data[chosen] = extent.items(request.width)[places // request.width]
+            if extent.history:
+                accesses.append(request.part(chosen).record(extent.history, places, False))
+        return data, accesses
+
+    def write(self, request: Request, names: Sequence[str], data: Array) -> list[Access]:
+        accesses = []
+        for chosen, extent, places in self._resolve(request, names):
+            if extent.history:
+                accesses.append(request.part(chosen).record(extent.history, places, True))
+            extent.items(request.width)[places // request.width] = data[chosen]
+        return accesses
+
+    def _resolve(
+        self, request: Request, names: Sequence[str]
+    ) -> list[tuple[Array, _Extent, Array]]:
+        """For each array reached: by which addresses, its extent, and their places in that."""
+        request.require_aligned(request.width)
+        addresses = request.addresses
+        left = np.ones(len(addresses), bool)
+        reached = []
+        for name in names:
+            if name in self._spans:
+                (start, end), extent = self._spans[name], self._extents[name]
+                chosen = left & (addresses >= start) & (addresses <= end - request.width)
+                if chosen.any():
+                    left &= ~chosen
+                    reached.append((chosen, extent, addresses[chosen] - extent.start))
+        request.refuse(left, f"outside '{' and '.join(names)}'")
+        return reached
