@@ -36,14 +36,24 @@ class CompiledKernel:
             raise TileError(message, definition.syntax.span) from None
         self.captures = elaborated.captures
         arguments = tuple((value.dtype.name, value.expr) for value in lowered.threads.inputs)
-        threads, blocks = lowered.mapping.team.block_threads, lowered.mapping.blocks
+        mapping = lowered.mapping
         self.plan = LaunchPlan(
             kernel.name,
             tuple(replace(p, written=p.name in aliasing.written) for p in elaborated.parameters),
             elaborated.grid,
             tuple(launch.guards),
             tuple(launch.checks),
-            (Launch(entry_name(kernel.name), blocks, threads, lowered.shared_bytes, arguments),),
+            (
+                Launch(
+                    entry_name(kernel.name),
+                    mapping.blocks,
+                    mapping.team.block_threads,
+                    lowered.shared_bytes,
+                    arguments,
+                    mapping.cluster,
+                    mapping.persistent,
+                ),
+            ),
         )
 
     @property
@@ -58,7 +68,14 @@ class CompiledKernel:
 
     @cached_property
     def llvm(self) -> str:
-        return write_llvm(self._lowered.threads, {"reqntid": self.plan.launches[0].threads})
+        kernel, launch = self._lowered.threads, self.plan.launches[0]
+        attributes = {"reqntid": launch.threads}
+        # Handing registers between warpgroups needs a known count to start from.
+        if launch.persistent or "occupancy" in kernel.hints:
+            attributes["minctasm"] = 1 if launch.persistent else kernel.hints["occupancy"]
+        if launch.cluster > 1:
+            attributes["cluster_dim"] = launch.cluster
+        return write_llvm(kernel, attributes)
 
     @cached_property
     def ptx(self) -> str:

@@ -52,6 +52,7 @@ from tilec.ops.functions import (
     tanh,
 )
 from tilec.ops.memory import PaddingMode, load, num_tiles, store
+from tilec.ops.mma import matmul, mma
 from tilec.ops.reductions import argmax, argmin, max, min, prod, sum
 from tilec.ops.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tilec.ops.tile import Array, Tile
@@ -119,10 +120,12 @@ __all__ = [
     "load",
     "log",
     "log2",
+    "matmul",
     "max",
     "maximum",
     "min",
     "minimum",
+    "mma",
     "mod",
     "mul",
     "negative",

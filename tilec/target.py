@@ -14,9 +14,13 @@ class Target:
     """The PTX target. PTX for a name without the `a` also loads on every newer GPU."""
     capability: int
     ptx_version: int
-    """The lowest that serves, so that older drivers load the code."""
+    """The lowest that has all of its instructions, so that older drivers load the code."""
     shared_bytes: int
     """The most that one block may use."""
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.name == "sm_90a"
 
 
 TARGETS = {
@@ -24,10 +28,10 @@ TARGETS = {
     for target in (
         Target("sm_80", 80, 71, 163 * 1024),
         Target("sm_86", 86, 71, 99 * 1024),
-        Target("sm_89", 89, 81, 99 * 1024),
+        Target("sm_89", 89, 84, 99 * 1024),
         # Newer GPUs load this one, and some of them have only 99 KiB.
-        Target("sm_90", 90, 78, 99 * 1024),
-        Target("sm_90a", 90, 83, 227 * 1024),
+        Target("sm_90", 90, 84, 99 * 1024),
+        Target("sm_90a", 90, 84, 227 * 1024),
     )
 }
 DEFAULT_ARCH = "sm_90a"

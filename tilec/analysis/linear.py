@@ -33,7 +33,7 @@ class Window(NamedTuple):
     size: int
 
 
-def _sum(*terms: tuple[Rational, Form]) -> Form:
+def scaled_sum(*terms: tuple[Rational, Form]) -> Form:
     total: Form = {}
     for scale, form in terms:
         for value, coefficient in form.items():
@@ -53,10 +53,14 @@ class Prover:
         self._depths: dict[Value, int] = {}
 
     def starts_inside(self, window: Window) -> bool:
-        return self._never_positive(_sum((-1, self._form(window.origin))))
+        return self._never_positive(scaled_sum((-1, self.form(window.origin))))
 
     def ends_inside(self, window: Window) -> bool:
-        return self._never_positive(_sum((window.size, _ONE), (-1, self._room(window))))
+        return self._never_positive(self.overshoot(window))
+
+    def overshoot(self, window: Window) -> Form:
+        """How far a window reaches past the end of its array."""
+        return scaled_sum((window.size, _ONE), (-1, self._room(window)))
 
     def inside(self, window: Window) -> bool:
         return self.starts_inside(window) and self.ends_inside(window)
@@ -67,18 +71,18 @@ class Prover:
             a.size == b.size
             and self._equal(self._room(a), self._room(b))
             and (
-                self._form(a.origin) == self._form(b.origin)
+                self.form(a.origin) == self.form(b.origin)
                 or (self.starts_inside(a) and self.starts_inside(b))
             )
         )
 
     def _room(self, window: Window) -> Form:
-        return _sum((1, self._form(window.extent)), (-1, self._form(window.origin)))
+        return scaled_sum((1, self.form(window.extent)), (-1, self.form(window.origin)))
 
     def _equal(self, a: Form, b: Form) -> bool:
-        return all(self._never_positive(_sum((sign, a), (-sign, b))) for sign in (1, -1))
+        return all(self._never_positive(scaled_sum((sign, a), (-sign, b))) for sign in (1, -1))
 
-    def _form(self, value: Value) -> Form:
+    def form(self, value: Value) -> Form:
         if value not in self._forms:
             self._forms[value] = self._expand(value)
         return self._forms[value]
@@ -86,17 +90,17 @@ class Prover:
     def _expand(self, value: Value) -> Form:
         op = value.op
         if value.fact.exact is not None:
-            return _sum((value.fact.low, _ONE))
+            return scaled_sum((value.fact.low, _ONE))
         if op is None or op.kind not in (add, sub, mul, CAST) or self._depth(value) > _MAX_STEPS:
             return {value: 1}
         fact = op.kind.fact(op)
         if fact is None or not fact.fits(value.dtype):  # it may wrap around
             return {value: 1}
-        a, b = self._form(op.operands[0]), self._form(op.operands[-1])
+        a, b = self.form(op.operands[0]), self.form(op.operands[-1])
         if op.kind is mul:
             factor, other = (a, b) if set(a) <= {None} else (b, a)
-            return _sum((factor.get(None, 0), other)) if set(factor) <= {None} else {value: 1}
-        return a if op.kind is CAST else _sum((1, a), (1 if op.kind is add else -1, b))
+            return scaled_sum((factor.get(None, 0), other)) if set(factor) <= {None} else {value: 1}
+        return a if op.kind is CAST else scaled_sum((1, a), (1 if op.kind is add else -1, b))
 
     def _depth(self, value: Value) -> int:
         pending = [value]
@@ -115,14 +119,14 @@ class Prover:
         if op is None:
             return None
         if (ends := op.kind.between(op, value)) is not None:
-            return _sum((1, self._form(ends[1])), (-1, _ONE)) if upper else self._form(ends[0])
+            return scaled_sum((1, self.form(ends[1])), (-1, _ONE)) if upper else self.form(ends[0])
         divisor = op.operands[1].fact.exact if op.kind in (floordiv, cdiv) else None
         if divisor is None or divisor <= 0:
             return None
         rounding = divisor - math.gcd(op.operands[0].fact.divisor, divisor)
         slack = (rounding if upper else 0) if op.kind is cdiv else (0 if upper else -rounding)
         scale = Fraction(1, divisor)
-        return _sum((scale, self._form(op.operands[0])), (scale * slack, _ONE))
+        return scaled_sum((scale, self.form(op.operands[0])), (scale * slack, _ONE))
 
     def _never_positive(self, form: Form) -> bool:
         if _greatest(form) < 1 or _greatest(self._relaxed(form, keep_host=False)) < 1:
@@ -135,7 +139,7 @@ class Prover:
             values = [v for v in form if v and not (keep_host and host_expr(v) is not None)]
             for value in sorted(values, key=self._depth, reverse=True):
                 if (bound := self._bound(value, form[value] > 0)) is not None:
-                    form = _sum((1, form), (-form[value], {value: 1}), (form[value], bound))
+                    form = scaled_sum((1, form), (-form[value], {value: 1}), (form[value], bound))
                     break
             else:
                 break

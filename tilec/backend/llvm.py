@@ -197,7 +197,9 @@ class _Writer:
             counter_type, end = llvm_type(op.operands[0].dtype), initial.pop(0)[0]
             starts = self.pure(f"icmp slt {counter_type} {first}, {end}")
         body, done, before = self.fresh("loop"), self.fresh("endloop"), self.block
-        self.lines.append(f"  br i1 {starts if counted else first}, label %{body}, label %{done}")
+        entered = op.attrs.get("entered")
+        test = f"i1 {starts if counted else first}, label %{body}, label %{done}"
+        self.lines.append(f"  br label %{body}" if entered else f"  br {test}")
         self.start(body)
         params, header = self.names(region.params), len(self.lines)
         self.values.update(zip(region.params, params, strict=True))
@@ -213,6 +215,8 @@ class _Writer:
         self.lines.append(f"  br i1 {again}, label %{body}, label %{done}")
         leaving: dict[str, Sequence[Registers]] = {before: initial, self.block: yielded}
         self.start(done)
+        if entered:  # a phi could copy registers that are still in flight
+            return yielded
         names = self.names(op.results)
         self.lines += self.phis(op.results, names, leaving)
         return names

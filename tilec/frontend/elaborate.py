@@ -30,7 +30,12 @@ from tilec_runtime.errors import Span, TileError
 from tilec_runtime.expressions import Grid
 from tilec_runtime.plan import Check, Expr, Parameter
 
-HINTS = {"warps": range(1, MAX_THREADS // WARP + 1)}
+HINTS = {
+    "warps": range(1, MAX_THREADS // WARP + 1),
+    "stages": range(2, 9),
+    "cluster": range(1, 3),
+    "occupancy": range(1, 33),
+}
 """What a kernel may say about how it is run, and the values that each hint takes."""
 
 

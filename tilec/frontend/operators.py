@@ -12,6 +12,7 @@ from tilec.layout import Layout
 from tilec.limits import MAX_UNROLL
 from tilec.ops import arithmetic
 from tilec.ops.builtins import static_iter, static_number
+from tilec.ops.mma import matmul
 from tilec.ops.tile import Array, Tile, describe, static_int
 from tilec_runtime.errors import TileError
 
@@ -19,6 +20,7 @@ _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: arithmetic.add,
     ast.Sub: arithmetic.sub,
     ast.Mult: arithmetic.mul,
+    ast.MatMult: matmul,
     ast.Div: arithmetic.truediv,
     ast.FloorDiv: arithmetic.floordiv,
     ast.Mod: arithmetic.mod,
@@ -60,8 +62,6 @@ def binary(symbol: ast.AST, a: Any, b: Any) -> Any:
                 static_int(count, "a tuple's repeat count"), MAX_UNROLL // (len(items) or 1) + 1
             )
             return static_iter(items * times)
-        case ast.MatMult(), _, _:
-            raise TileError("`@` is not supported; multiply with broadcasting, and sum")
     return _BINARY[type(symbol)](a, b)
 
 

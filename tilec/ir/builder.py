@@ -54,7 +54,7 @@ class Builder:
         if key is not None:
             for known in self._known:
                 if key in known:
-                    return known[key].results
+                    return list(known[key].results)
         op = Op(kind, list(operands), attrs, self.span, regions=list(regions))
         op.results = [Value(type, op) for type in types]
         for region in regions:
@@ -69,7 +69,7 @@ class Builder:
         self.region.ops.append(op)
         if key is not None:
             self._known[-1][key] = op
-        return op.results
+        return list(op.results)
 
 
 def derived_fact(op: Op) -> Fact | None:

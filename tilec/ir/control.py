@@ -8,6 +8,7 @@ from tilec.ir import facts
 from tilec.ir.builder import builder
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Flow, Op, OpKind, Region, Value
+from tilec.ir.types import Type, index
 
 
 class Control(OpKind):
@@ -46,7 +47,11 @@ class Counted(Loop):
 IF = Control("if")
 """Operand: a condition. Two regions, which yield the results."""
 FOR = Counted("for")
-"""Operands: begin, end, initial values. The region takes a counter that steps by one."""
+"""Operands: begin, end, initial values. The region takes a counter that steps by one.
+
+Attributes: `entered` if it is known to run, `edge` for the tail of a split loop, and `blocks` if
+each iteration is another logical block.
+"""
 WHILE = Loop("while")
 """Operands: whether to start, initial values. The region first yields whether to go on."""
 
@@ -56,9 +61,11 @@ def counter_fact(begin: Value, end: Value) -> Fact:
     return Fact(begin.fact.low, max(last.high, begin.fact.low))
 
 
-def emit_control(kind: Control, operands: Sequence[Value], *regions: Region) -> list[Value]:
+def emit_control(
+    kind: Control, operands: Sequence[Value], *regions: Region, **attrs: bool
+) -> list[Value]:
     yields = regions[0].yields[1:] if kind is WHILE else regions[0].yields
-    results = builder().emit(kind, operands, [value.type for value in yields], {}, regions)
+    results = builder().emit(kind, operands, [value.type for value in yields], attrs, regions)
     if kind is IF:
         for result, a, b in zip(results, yields, regions[1].yields, strict=True):
             result.fact = a.fact.either(b.fact)
@@ -79,3 +86,26 @@ def if_else(
     if condition.number is not None:
         return list((then() if condition.number else otherwise()) or ())
     return emit_control(IF, [condition], build_region(then), build_region(otherwise))
+
+
+def counted_loop(
+    begin: Value,
+    end: Value,
+    initial: Sequence[Value],
+    body: Callable[..., Sequence[Value] | None],
+    like: Op | None = None,
+    **attrs: bool,
+) -> list[Value]:
+    """A `for` whose body takes the counter and the carried values.
+
+    `like` is a loop of which this runs some iterations. Its facts and attributes carry over.
+    """
+    params = [Value(Type(index)), *(Value(value.type) for value in initial)]
+    params[0].fact = counter_fact(begin, end)
+    for new, old in zip(params, like.regions[0].params if like else (), strict=False):
+        new.fact = new.fact.both(old.fact)
+    attrs = {**like.attrs, **attrs} if like else attrs
+    results = emit_control(FOR, [begin, end, *initial], build_region(body, *params), **attrs)
+    for result, param in zip(results, params[1:], strict=True):
+        result.fact = param.fact
+    return results

@@ -54,7 +54,7 @@ class Rewriter:
         carried = op.results if op.regions and op.regions[0].params else []
         types = [self.type_of(result) for result in op.results]
         results = builder().emit(
-            op.kind, self._tail(op.operands, carried), types, op.attrs, regions
+            op.kind, self.flowed(op.operands, carried), types, op.attrs, regions
         )
         for old, new in zip(op.results, results, strict=True):
             if op.regions:
@@ -64,7 +64,7 @@ class Rewriter:
     def region(self, old: Region, owner: Op) -> Region:
         with builder().inside(self.parameters(old)) as new:
             self.inline(old)
-            new.yields = self._tail(old.yields, owner.results)
+            new.yields = self.flowed(old.yields, owner.results)
         return new
 
     def parameters(self, old: Region) -> Region:
@@ -75,7 +75,7 @@ class Rewriter:
         self.bind(old.params, new.params)
         return new
 
-    def _tail(self, olds: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
+    def flowed(self, olds: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
         """New forms of `olds`, whose last values flow into `targets`."""
         split = len(olds) - len(targets)
         return [*(self[old] for old in olds[:split]), *map(self.flowing, olds[split:], targets)]

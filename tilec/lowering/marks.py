@@ -49,6 +49,10 @@ class Mark:
     def moved(self, axes: Iterable[int], present: Value | None) -> Mark:
         return replace(self, axes=frozenset(axes), present=present)
 
+    def is_exactly(self, cause: Cause, prover: Prover) -> bool:
+        """Whether the absent lanes can only be ones that `cause` makes absent too."""
+        return not self.stretched and all(_alike(prover, cause, own) for own in self.causes)
+
     def require_clear(self, prover: Prover, user: Span | None) -> None:
         """Refuses a reduction whose result would depend on a guess."""
         for clash in self.clashes:

@@ -10,16 +10,20 @@ from tilec.analysis.aliasing import Aliasing
 from tilec.analysis.linear import Prover
 from tilec.ir.nodes import Op, OpKind, Value
 from tilec.layout.distribution import Distribution
-from tilec.lowering.access import View
+from tilec.lowering.access import Accesses, View
 from tilec.lowering.marks import Mark
 from tilec.lowering.team import Coordinate, Team
 
 
 class Priority(IntEnum):
-    USER = 0
-    STORE = 1
-    LOAD = 2
-    DEFAULT = 3
+    IN_FLIGHT = 0
+    """An asynchronous result cannot be converted before it lands, so it gives way to nothing."""
+    USER = 1
+    ACCUMULATOR = 2
+    OPERAND = 3
+    STORE = 4
+    LOAD = 5
+    DEFAULT = 6
 
 
 class Wish(NamedTuple):
@@ -35,6 +39,8 @@ class Lowering(Protocol):
 
     team: Team
     aliasing: Aliasing
+    cursors: dict[object, Value]
+    """i32 counters that start at zero, and that control flow carries wherever ops use them."""
 
     def __getitem__(self, scalar: Value) -> Value: ...
 
@@ -82,8 +88,12 @@ class TileOp(OpKind):
         """Groups of the op's values that should share a layout."""
         return ()
 
-    def wish(self, op: Op, threads: int) -> Wish | None:
-        return None
+    def wishes(self, op: Op, threads: int) -> Sequence[Wish]:
+        return ()
+
+    def cursors(self, op: Op) -> Sequence[object]:
+        """The keys of `Lowering.cursors` that the op uses."""
+        return ()
 
     def result_layout(self, op: Op, operand: Distribution) -> Distribution | None:
         """The layout in which the result needs no conversion."""
@@ -102,4 +112,23 @@ class TileOp(OpKind):
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         """Emit thread code. Each result is in the layout that inference gave it."""
+        raise NotImplementedError
+
+
+class Reader(TileOp):
+    """An op that reads one tile from the arrays named in its `array`. It can fill a ring."""
+
+    def zero_fills(self, op: Op) -> bool:
+        """Whether the lanes that it does not read are zero."""
+        raise NotImplementedError
+
+    def fastest_axes(self, op: Op) -> Sequence[int]:
+        """The tile's axes, starting with the one along which neighbours are nearest in memory."""
+        raise NotImplementedError
+
+    def coalesced_layout(self, op: Op, threads: int) -> Distribution:
+        raise NotImplementedError
+
+    def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:
+        """The accesses that read the tile in `layout`."""
         raise NotImplementedError

@@ -82,22 +82,33 @@ class Side:
 
     def address(self, team: Team, swizzle: Swizzle) -> tuple[Value, tuple[int, ...]]:
         """Each access's place in the buffer, as a register part and a constant part."""
-        thread, constants = team.position(self.layout, self.pitches), self.access_offsets
-        if not swizzle.bits:
-            return thread, tuple(constants.tolist())
-        field = (1 << swizzle.bits) - 1 << swizzle.base
+        thread = team.position(self.layout, self.pitches)
+        return swizzled_sum(thread, self.thread_offsets, self.access_offsets, swizzle)
 
-        def swizzled(offset: Value) -> Value:
-            return xor(offset, and_(shr(offset, swizzle.shift), field))
 
-        if np.bitwise_or.reduce(self.thread_offsets) & np.bitwise_or.reduce(constants):
-            inner = constants % swizzle.period
-            moving = swizzled(add(thread, constant(index, inner.tolist())))
-            return moving, tuple((constants - inner).tolist())
-        # With no carries the sum is an XOR, and a swizzle distributes over that.
-        constants = swizzle(constants)
-        moving = xor(swizzled(thread), constant(index, (constants & field).tolist()))
-        return moving, tuple((constants & ~field).tolist())
+def _field(swizzle: Swizzle) -> int:
+    return (1 << swizzle.bits) - 1 << swizzle.base
+
+
+def swizzled(offset: Value, swizzle: Swizzle) -> Value:
+    return xor(offset, and_(shr(offset, swizzle.shift), _field(swizzle)))
+
+
+def swizzled_sum(
+    thread: Value, threads: Table, constants: Table, swizzle: Swizzle
+) -> tuple[Value, tuple[int, ...]]:
+    """`swizzle(thread + c)` for each constant, as a register part and a constant part.
+
+    `threads` lists the values that `thread` takes.
+    """
+    inner = constants % swizzle.period
+    if np.bitwise_or.reduce(threads) & np.bitwise_or.reduce(inner):
+        moving = swizzled(add(thread, constant(index, inner.tolist())), swizzle)
+        return moving, tuple((constants - inner).tolist())
+    # With no carries the sum is an XOR, and a swizzle distributes over that.
+    constants, field = swizzle(constants), _field(swizzle)
+    moving = xor(swizzled(thread, swizzle), constant(index, (constants & field).tolist()))
+    return moving, tuple((constants & ~field).tolist())
 
 
 def _swizzles(width: int, size: int) -> Iterator[Swizzle]:
@@ -137,7 +148,7 @@ def through_shared(team: Team, data: Value, source: Distribution, target: Distri
     writer, reader, swizzle = _arrange(source, target, dtype.size)
     size = math.prod(source.shape) * dtype.size
     size += -size % BANK_ROW if swizzle.bits else 0
-    piece_bits = _PIECE_BITS - (team.teams - 1).bit_length()
+    piece_bits = _PIECE_BITS - (team.teams - 1).bit_length() - team.has_partners
     pieces = -(-size >> piece_bits)
     buffer, base = team.scratch("exchange", min(size, 1 << piece_bits))
 

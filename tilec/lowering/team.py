@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 from tilec.ir.nodes import Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import bool_, i32, index
-from tilec.isa.arithmetic import add, and_, eq, le, lt, mul, sub
-from tilec.isa.conversion import convert, pick
+from tilec.isa.arithmetic import add, and_, eq, le, lt, maximum, mul, sub
+from tilec.isa.conversion import pick
 from tilec.isa.memory import Buffer, shared_address
 from tilec.isa.threads import barrier, thread_index
+from tilec.isa.uniform import uniform
 from tilec.layout.distribution import Distribution
 from tilec.layout.tables import Table
 from tilec.numerics.integer import clamp, divide
 
 TRUE: Value = constant(bool_, True)
 ZERO: Value = constant(index, 0)
+FIRST_FREE_BARRIER = 3
+"""The block, its consumers and its producer have one hardware barrier each."""
 
 
 def total(terms: Iterable[Value]) -> Value:
@@ -84,21 +87,37 @@ class Team:
 
     threads: int
     teams: int = 1
+    block: int | None = None
+    """The threads of the block, where it also has some in another role."""
+    first: int = 0
 
     @property
     def block_threads(self) -> int:
-        return self.threads * self.teams
+        return self.block or self.threads * self.teams
+
+    @property
+    def has_partners(self) -> bool:
+        return self.block is not None
 
     @property
     def thread(self) -> Value:
-        return divide(thread_index(self.block_threads), self.threads)[1]
+        position = maximum(sub(thread_index(self.block_threads), self.first), 0)
+        return divide(position, self.threads)[1]
 
     @property
     def number(self) -> Value:
-        return divide(thread_index(self.block_threads), self.threads)[0]
+        return divide(thread_index(self.block_threads), self.threads)[0] if self.teams > 1 else ZERO
+
+    def warp_number(self, size: int) -> Value:
+        """Which run of `size` threads of the block this is, in a uniform register."""
+        return uniform(divide(thread_index(self.block_threads), size)[0])
+
+    def split(self, size: int) -> Team:
+        """This thread's own run of `size` threads."""
+        return replace(self, threads=size, block=self.block_threads)
 
     def synchronize(self) -> None:
-        barrier(convert(self.number, to=i32), self.threads)
+        barrier(constant(i32, self.has_partners + (self.first > 0)), self.threads)
 
     def scratch(self, purpose: str, size: int) -> tuple[Buffer, Value]:
         """A new shared buffer, and the address of this team's copy."""

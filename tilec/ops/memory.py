@@ -21,10 +21,10 @@ from tilec.isa.threads import MAX_THREADS
 from tilec.layout import Layout, size
 from tilec.layout.distribution import Distribution
 from tilec.limits import MAX_EXTENT, MAX_RANK
-from tilec.lowering.access import View
+from tilec.lowering.access import Accesses, View
 from tilec.lowering.exchange import exchange
 from tilec.lowering.marks import Cause, Mark
-from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
+from tilec.lowering.protocol import Lowering, Marking, Priority, Reader, TileOp, Wish
 from tilec.lowering.regrouping import ONE, holds_exactly, product, regrouped_strides
 from tilec.lowering.team import TRUE, all_of
 from tilec.numerics.casts import convert_any
@@ -86,28 +86,39 @@ class TileAccess(TileOp):
     def pinned_threads(self, op: Op) -> int | None:
         return op.attrs["_threads"]  # type: ignore[no-any-return]
 
-    def wish(self, op: Op, threads: int) -> Wish:
-        if op.attrs["layout"] is not None:
-            return Wish(Priority.USER, self.tile(op), op.attrs["layout"])
-        priority = Priority.STORE if self.writes else Priority.LOAD
-        return Wish(priority, self.tile(op), self.view(op).coalesced_layout(threads))
+    def coalesced_layout(self, op: Op, threads: int) -> Distribution:
+        return self.view(op).coalesced_layout(threads)
 
-    def placed(self, op: Op, lowering: Lowering) -> tuple[View, Distribution]:
-        """The view in thread code, and the layout in which to access it."""
+    def wishes(self, op: Op, threads: int) -> list[Wish]:
+        if op.attrs["layout"] is not None:
+            return [Wish(Priority.USER, self.tile(op), op.attrs["layout"])]
+        priority = Priority.STORE if self.writes else Priority.LOAD
+        return [Wish(priority, self.tile(op), self.coalesced_layout(op, threads))]
+
+    def access_layout(self, op: Op, lowering: Lowering) -> Distribution:
         tile, threads = self.tile(op), lowering.team.threads
-        layout = self.wish(op, threads).layout
+        layout = self.wishes(op, threads)[0].layout
         if op.attrs["layout"] is None and lowering.has_layout(tile):
             view, inferred = self.view(op), lowering.layout(tile)
             layout = inferred if view.suits(inferred, threads) else view.layout_to_convert(threads)
+        return layout
+
+    def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:
         operands = [lowering[x] for x in op.operands[: len(op.operands) - self.writes]]
-        return View.of(op, tile.type, operands), layout
+        return View.of(op, self.tile(op).type, operands).accesses(lowering.team, layout)
 
 
 def _in_memory(dtype: DType) -> DType:
     return u8 if dtype is bool_ else dtype
 
 
-class Load(TileAccess):
+class Load(TileAccess, Reader):
+    def zero_fills(self, op: Op) -> bool:
+        return op.attrs["padding"] in (None, "zero")
+
+    def fastest_axes(self, op: Op) -> Sequence[int]:
+        return self.view(op).tile_order
+
     def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
         if op.attrs["padding"] is None:
             view, marks = self.view(op), []
@@ -122,8 +133,8 @@ class Load(TileAccess):
         return marking.copy(op)
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
-        view, layout = self.placed(op, lowering)
-        registers, address, enabled, attrs = view.accesses(lowering.team, layout)
+        layout = self.access_layout(op, lowering)
+        registers, address, enabled, attrs = self.accesses(op, lowering, layout)
         arrays, dtype, padding = op.attrs["array"], op.result.dtype, op.attrs["padding"]
         cache = "nc" if all(map(lowering.aliasing.is_constant, arrays)) else None
         data = memory.load(_in_memory(dtype), address, enabled, memory=arrays, cache=cache, **attrs)
@@ -142,9 +153,9 @@ class Store(TileAccess):
     writes = True
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
-        view, layout = self.placed(op, lowering)
+        layout = self.access_layout(op, lowering)
         data = lowering.fragment(self.tile(op), layout)
-        registers, address, enabled, attrs = view.accesses(lowering.team, layout)
+        registers, address, enabled, attrs = self.accesses(op, lowering, layout)
         data = convert_any(pick(data, registers), _in_memory(data.dtype))
         enabled = and_(enabled, lowering.team.is_owner(layout))
         memory.store(data, address, enabled, memory=op.attrs["array"], **attrs)

@@ -44,7 +44,7 @@ class Reduce(TileOp):
             present = mark.present
             if present is not None and any(present.shape[axis] > 1 for axis in axes):
                 along.append(present)
-                present = _reduced([present], TRUE, axes, _ANY)[0]
+                present = any_along(present, axes)
             elif present is not None:
                 across.append(present)
             if mark.axes.difference(axes) or not mark.axes:
@@ -94,6 +94,10 @@ _ANY, _SUM, _PRODUCT = (
     _single("add", isa.add, 0),
     _single("mul", isa.mul, 1),
 )
+
+
+def any_along(mask: Value, axes: tuple[int, ...]) -> Value:
+    return _reduced([mask], TRUE, axes, _ANY)[0] if any(mask.shape[a] > 1 for a in axes) else mask
 
 
 def _axes(axis: object, rank: int) -> tuple[int, ...]:

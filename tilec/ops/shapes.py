@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -19,7 +21,7 @@ from tilec.layout import row_major
 from tilec.layout.distribution import Distribution
 from tilec.layout.tables import Table
 from tilec.lowering.exchange import exchange
-from tilec.lowering.marks import Cause, Mark, clashes_of
+from tilec.lowering.marks import Cause, Clash, Mark, causes_of, clashes_of
 from tilec.lowering.protocol import Evaluator, Lowering, Marking, TileOp
 from tilec.lowering.staging import through_shared
 from tilec.lowering.team import ZERO, Coordinate, digit, total
@@ -36,7 +38,7 @@ from tilec.ops.tile import (
     static_permutation,
     static_shape,
 )
-from tilec_runtime.errors import TileError
+from tilec_runtime.errors import Span, TileError
 
 
 class Rearrangement(TileOp):
@@ -202,13 +204,6 @@ def _merged(a: Mark, b: Mark) -> Mark:
     return Mark(a.axes, both_present(a.present, b.present), causes, a.stretched, clashes_of((a, b)))
 
 
-def both_present(a: Value | None, b: Value | None) -> Value | None:
-    if a is None or b is None:
-        return a or b
-    shape = broadcast_shape(a.shape, b.shape)
-    return and_(broadcasted(a, shape), broadcasted(b, shape))
-
-
 def _axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The smallest runs of old and new axes that hold the same elements, leaving out extent 1."""
     olds, news = ([axis for axis, n in enumerate(shape) if n > 1] for shape in (old, new))
@@ -334,3 +329,57 @@ def _subscript(x: Tile, key: object) -> Tile:
         count = unnamed if part is ... else 1
         shape += [1 if part is None else next(extents) for _ in range(count)]
     return reshape(x, (*shape, *extents))
+
+
+def both_present(a: Value | None, b: Value | None) -> Value | None:
+    if a is None or b is None:
+        return a or b
+    shape = broadcast_shape(a.shape, b.shape)
+    return and_(broadcasted(a, shape), broadcasted(b, shape))
+
+
+def by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
+    grouped: dict[object, list[Mark]] = defaultdict(list)
+    for mark in (mark for group in groups for mark in group):
+        grouped[mark.key].append(mark)
+    return list(grouped.values())
+
+
+def combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
+    """The marks of a value that needs all of its operands."""
+    # A reshape can leave a mark on several axes. It then meets the marks on each of them.
+    marks = [mark for group in groups for mark in group]
+    while wider := next(
+        (
+            (i, a.axes | b.axes)
+            for i, a in enumerate(marks)
+            for b in marks
+            if a.stretched == b.stretched and a.axes & b.axes and not a.axes >= b.axes
+        ),
+        None,
+    ):
+        marks[wider[0]] = replace(marks[wider[0]], axes=wider[1])
+    result = []
+    for alike in by_key([marks]):
+        causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
+        differ = len(causes) > 1 and len({(m.present, m.causes) for m in alike}) > 1
+        clashes = clashes_of(alike) + ((Clash(span, causes),) if differ else ())
+        present = reduce(both_present, masks)
+        result.append(replace(alike[0], present=present, causes=causes, clashes=clashes))
+    return result
+
+
+def traced(value: Value) -> tuple[Value, list[int | None]]:
+    """The tile of which a value only permutes, adds or drops axes, and each axis's place in it."""
+    axes: list[int | None] = list(range(len(value.shape)))
+    while (op := value.op) is not None and op.kind in (PERMUTE, RESHAPE):
+        source = op.operands[0]
+        if op.kind is PERMUTE:
+            moves: dict[int | None, int] = dict(enumerate(op.attrs["axes"]))
+        else:
+            groups = _axis_groups(source.shape, value.shape)
+            if any(len(olds) != 1 or len(news) != 1 for olds, news in groups):
+                break
+            moves = {news[0]: olds[0] for olds, news in groups}
+        value, axes = source, [moves.get(axis) for axis in axes]
+    return value, axes

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 
 from tilec.analysis.host import LaunchFacts
 from tilec.analysis.linear import Prover
@@ -17,10 +15,9 @@ from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import select
-from tilec.lowering.marks import Cause, Clash, Mark, causes_of, clashes_of
+from tilec.lowering.marks import Cause, Mark, causes_of, clashes_of
 from tilec.lowering.protocol import TileOp
-from tilec.ops.shapes import both_present, broadcast_shape, broadcasted
-from tilec_runtime.errors import Span
+from tilec.ops.shapes import broadcast_shape, broadcasted, by_key, combined
 
 
 def mask_absent_lanes(body: Region, launch: LaunchFacts) -> Region:
@@ -29,41 +26,10 @@ def mask_absent_lanes(body: Region, launch: LaunchFacts) -> Region:
     return _Marking(launch).run(body)
 
 
-def _by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
-    grouped: dict[object, list[Mark]] = defaultdict(list)
-    for mark in (mark for group in groups for mark in group):
-        grouped[mark.key].append(mark)
-    return list(grouped.values())
-
-
-def _combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
-    """The marks of a value that needs all of its operands."""
-    # A reshape can leave a mark on several axes. It then meets the marks on each of them.
-    marks = [mark for group in groups for mark in group]
-    while wider := next(
-        (
-            (i, a.axes | b.axes)
-            for i, a in enumerate(marks)
-            for b in marks
-            if a.stretched == b.stretched and a.axes & b.axes and not a.axes >= b.axes
-        ),
-        None,
-    ):
-        marks[wider[0]] = replace(marks[wider[0]], axes=wider[1])
-    combined = []
-    for alike in _by_key([marks]):
-        causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
-        differ = len(causes) > 1 and len({(m.present, m.causes) for m in alike}) > 1
-        clashes = clashes_of(alike) + ((Clash(span, causes),) if differ else ())
-        present = reduce(both_present, masks)
-        combined.append(replace(alike[0], present=present, causes=causes, clashes=clashes))
-    return combined
-
-
 def _either(groups: Sequence[Sequence[Mark]]) -> list[Mark]:
     """The marks of a value that is one of several. A mask here only stands for its shape."""
     either = []
-    for alike in _by_key(groups):
+    for alike in by_key(groups):
         shapes = [mark.present.shape for mark in alike if mark.present is not None]
         mask = Value(Type(bool_, broadcast_shape(*shapes))) if shapes else None
         causes, clashes = causes_of(alike), clashes_of(alike)
@@ -110,7 +76,7 @@ class _Marking(Rewriter):
             marks = [self.of(operand) for operand in op.operands]
             if kind is select:
                 marks = [marks[0], self.chosen(self[op.operands[0]], *marks[1:])]
-            self.marks[op.result] = _combined(marks, op.span) if any(marks) else []
+            self.marks[op.result] = combined(marks, op.span) if any(marks) else []
         return self.copy(op)
 
     def chosen(self, condition: Value, a: list[Mark], b: list[Mark]) -> list[Mark]:

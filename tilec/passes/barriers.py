@@ -47,7 +47,7 @@ class _Hazards:
                 else:
                     ends = (self.region(inner, unfinished) for inner in op.regions)
                     unfinished = frozenset().union(*ends)
-            elif effects := op.effects:
+            elif effects := [e for e in op.effects if not getattr(e.target, "synchronized", False)]:
                 if op in self.waiting or any(
                     self.conflict(a, b) for a in effects for b in unfinished
                 ):

@@ -4,34 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilec.analysis.slices import Slicer
 from tilec.ir.control import WHILE, Control
 from tilec.ir.nodes import Op, Region, Value
 
 
 def remove_dead_code(body: Region) -> None:
-    parents = {inner: op for op in body.walk() for region in op.regions for inner in region.ops}
-    flows = {
-        target: flow for op in body.walk() for flow in op.kind.flows(op) for target in flow.targets
-    }
-    live: set[Op | Value] = set()
-    pending: list[Op | Value] = [
-        op
-        for op in body.walk()
-        if op.kind.essential or op.kind is WHILE or any(effect.writes for effect in op.effects)
-    ]
-    while pending:
-        item = pending.pop()
-        if item in live:
-            continue
-        live.add(item)
-        if isinstance(item, Value):
-            pending += [item.op] if item.op else []
-            if item in flows:
-                pending += [*flows[item].sources, *flows[item].targets]
-        else:
-            pending += item.kind.controls(item) if isinstance(item.kind, Control) else item.operands
-            pending += [parents[item]] if item in parents else []
-    _sweep(body, live)
+    keep_only(
+        body,
+        [
+            op
+            for op in body.walk()
+            if op.kind.essential or op.kind is WHILE or any(effect.writes for effect in op.effects)
+        ],
+    )
+
+
+def keep_only(body: Region, roots: Sequence[Op]) -> None:
+    _sweep(body, Slicer(body).needed_for(roots))
 
 
 def _sweep(region: Region, live: set[Op | Value]) -> None:

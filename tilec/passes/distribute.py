@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 
 from tilec.analysis.aliasing import Aliasing
+from tilec.ir.builder import builder
+from tilec.ir.control import Control, emit_control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Constant, Op, Region, Value
+from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
-from tilec.ir.types import Type
+from tilec.ir.types import Type, i32
 from tilec.isa.conversion import spread
+from tilec.isa.threads import WARP, WARPGROUP
 from tilec.layout.distribution import Distribution
 from tilec.lowering.exchange import exchange
 from tilec.lowering.protocol import TileOp
@@ -29,6 +33,12 @@ class _Distribution(Rewriter):
         super().__init__()
         self.layouts, self.team, self.aliasing = layouts, team, aliasing
         self.converted: ChainMap[tuple[Value, Distribution], Value] = ChainMap()
+        self.cursors: dict[object, Value] = defaultdict(lambda: constant(i32, 0))
+
+    def inline(self, region: Region) -> None:
+        if self.team.has_partners:  # made once, outside the loops that use them
+            self.team.warp_number(WARP), self.team.warp_number(WARPGROUP)
+        super().inline(region)
 
     def has_layout(self, tile: Value) -> bool:
         return tile in self.layouts
@@ -81,17 +91,39 @@ class _Distribution(Rewriter):
     def flowing(self, old: Value, target: Value) -> Value:
         return self.fragment(old, self.layouts[target]) if target.shape else self[old]
 
-    def region(self, old: Region, owner: Op) -> Region:
-        self.converted = self.converted.new_child()
-        new = super().region(old, owner)
-        self.converted = self.converted.parents
-        return new
+    def control(self, op: Op, kind: Control) -> list[Value]:
+        """Copies a loop or branch, which also carries the cursors that are used inside it."""
+        nested = (inner for inner in op.walk() if isinstance(inner.kind, TileOp))
+        keys = list({key: None for inner in nested for key in inner.kind.cursors(inner)})  # type: ignore[attr-defined]
+        before = [self.cursors[key] for key in keys]
+        operands = self.flowed(op.operands, op.results if kind.repeats else [])
+        regions = []
+        for old in op.regions:
+            self.converted = self.converted.new_child()
+            with builder().inside(self.parameters(old)) as new:
+                starts = [Value(Type(i32)) for _ in keys] if kind.repeats else before
+                new.params += starts if kind.repeats else []
+                self.cursors.update(zip(keys, starts, strict=True))
+                self.inline(old)
+                new.yields = self.flowed(old.yields, op.results) + [self.cursors[k] for k in keys]
+            self.converted = self.converted.parents
+            regions.append(new)
+        builder().span = op.span
+        results = emit_control(
+            kind, operands + (before if kind.repeats else []), *regions, **op.attrs
+        )
+        self.cursors.update(zip(keys, results[len(op.results) :], strict=True))
+        for result, old_result in zip(results, op.results, strict=False):
+            result.fact = result.fact.both(old_result.fact)
+        return results[: len(op.results)]
 
     def rewrite(self, op: Op) -> Sequence[Value] | None:
         if op.results and op.result.shape and op.result not in self.layouts:
             return None
         if isinstance(op.kind, TileOp):
             return op.kind.lower(op, self)
+        if isinstance(op.kind, Control):
+            return self.control(op, op.kind)
         if not isinstance(op.kind, Elementwise):
             return self.copy(op)
         layout = self.layout(op.result)

@@ -31,16 +31,16 @@ def infer_layouts(body: Region, threads: int) -> dict[Value, Distribution]:
             classes.unite(value for value in group if value in held)
     for op in body.walk():
         if isinstance(op.kind, TileOp):
-            if (wish := op.kind.wish(op, threads)) is not None and wish.value in held:
-                wishes.append(wish)
+            wishes += [wish for wish in op.kind.wishes(op, threads) if wish.value in held]
             if op.operands and op.results and op.operands[0] in held and op.result in held:
                 for end in (op.operands[0], op.result):
                     neighbours[classes.root(end)].append(op)
     roots = dict.fromkeys(map(classes.root, held))
     wishes += [Wish(Priority.DEFAULT, root, default_layout(root, threads)) for root in roots]
-    # Below the user's word, larger tiles choose first, since they cost the most to convert.
-    wishes.sort(key=lambda w: (w.priority > Priority.USER, -w.value.type.size, w.priority))
+    # Among accesses and defaults, larger tiles choose first, since they cost the most to convert.
+    wishes.sort(key=lambda w: (min(w.priority, Priority.STORE), -w.value.type.size, w.priority))
 
+    fixed = {classes.root(w.value): w.layout for w in wishes if w.priority is Priority.IN_FLIGHT}
     chosen: dict[Value, Distribution] = {}
     for wish in wishes:
         pending: deque[tuple[Value, Distribution | None]] = deque([(wish.value, wish.layout)])
@@ -49,7 +49,7 @@ def infer_layouts(body: Region, threads: int) -> dict[Value, Distribution]:
             root = classes.root(value)
             if layout is None or root in chosen:
                 continue
-            chosen[root] = layout
+            chosen[root] = layout = fixed.get(root, layout)
             for op in neighbours[root]:
                 assert isinstance(op.kind, TileOp)
                 if classes.root(op.operands[0]) is root:

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from tilec.analysis.host import LaunchFacts
+from tilec.analysis.slices import Slicer
 from tilec.ir.builder import Builder
-from tilec.ir.control import if_else
+from tilec.ir.control import counted_loop, if_else
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Input, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import i32, index
-from tilec.isa.arithmetic import add, lt, mul
+from tilec.isa.arithmetic import add, and_, eq, lt, minimum, mul, select, sub
 from tilec.isa.conversion import convert
-from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP, block_index
+from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP, block_count, block_index, cluster_rank
 from tilec.lowering.protocol import TileOp
-from tilec.lowering.team import Team
-from tilec.numerics.integer import divide
+from tilec.lowering.team import TRUE, ZERO, Team
+from tilec.numerics.integer import cdiv, divide
 from tilec.ops.creation import BLOCK_ID
+from tilec.passes.engines import Staging
+from tilec.tensorcore.rings import FETCH
 from tilec_runtime.errors import TileError
 from tilec_runtime.plan import Check, Expr
 
 BYTES_PER_THREAD = 64
 """Of the largest tile: enough in flight to cover memory latency, in few enough registers."""
 ELEMENTS_PER_THREAD = 32
-SMALLEST_BLOCK = 128
-"""An SM holds at most 32 blocks, and starts them slowly, so smaller ones are merged."""
+WARPS_MERGED = 4
+"""An SM holds at most 32 blocks, so blocks of one warp are merged. They need no named barrier."""
+BAND = 16
+"""Blocks go down a band of this many, then across, so those that run together share loads in L2."""
+CLUSTER = 2
+CLUSTERS_PAY_FROM = 133
+"""With fewer blocks than this there is only one wave, which a cluster's start-up would delay."""
 
 
 @dataclass(frozen=True)
@@ -37,45 +45,77 @@ class Mapping:
     team: Team
     blocks: Expr
     """The physical grid, which has one axis."""
+    cluster: int = 1
+    persistent: bool = False
 
 
-def map_blocks(kernel: KernelIR, launch: LaunchFacts) -> tuple[Region, Mapping]:
-    threads = _team_threads(kernel)
-    team = Team(threads, max(SMALLEST_BLOCK // threads, 1))
-    extents: list[Expr] = [extent.number or ("grid", a) for a, extent in enumerate(kernel.grid)]
-    count = reduce(lambda a, b: ("mul", a, b), [e for e in extents if e != 1] or [1])
-    message = (
-        f"the grid has more than {MAX_BLOCKS:,} blocks; use larger tiles, or loop in the kernel"
-    )
-    launch.promise(Check(("le", count, MAX_BLOCKS), message, (("blocks", count),), kernel.span))
-    with Builder().active() as body:
-        number = add(mul(block_index(), team.teams), team.number)
-        rewriter = _BlockIds(number, extents)
-        if team.teams == 1:
-            rewriter.inline(kernel.body)
-        else:
-            if_else(lt(number, _count("blocks", count)), lambda: rewriter.inline(kernel.body))
-    return body, Mapping(team, ("cdiv", count, team.teams))
-
-
-def _team_threads(kernel: KernelIR) -> int:
-    ops = list(kernel.body.walk())
+def fixed_threads(kernel: KernelIR) -> int | None:
+    """The threads that a hint, or a layout that the user gave, asks for."""
+    ops = kernel.body.walk()
     pinned = {op: op.kind.pinned_threads(op) or 0 for op in ops if isinstance(op.kind, TileOp)}
     needed = max(pinned.values(), default=0)
-    if "warps" in kernel.hints:
-        threads = kernel.hints["warps"] * WARP
-        if needed > threads:
-            message = f"this layout needs {needed} threads, but the hint `warps` allows {threads}"
-            raise TileError(message, max(pinned, key=pinned.__getitem__).span)
-        return threads
-    if needed:
-        return needed + -needed % WARP
+    threads = kernel.hints["warps"] * WARP if "warps" in kernel.hints else needed + -needed % WARP
+    if needed > threads:
+        message = f"this layout needs {needed} threads, but the hint `warps` allows {threads}"
+        raise TileError(message, max(pinned, key=pinned.__getitem__).span)
+    return threads or None
+
+
+def _threads_for_tiles(body: Region) -> int:
+    ops = list(body.walk())
     types = [value.type for op in ops for value in (*op.operands, *op.results)]
     views = [op.kind.view(op) for op in ops if isinstance(op.kind, TileOp)]
     moved = max((view.type.size * view.type.dtype.size for view in views if view), default=0)
     elements = max((type.size for type in types), default=0)
     wanted = max(-(-moved // BYTES_PER_THREAD), -(-elements // ELEMENTS_PER_THREAD), WARP)
     return min(1 << (wanted - 1).bit_length(), MAX_THREADS)
+
+
+def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple[Region, Mapping]:
+    threads = staging.threads or _threads_for_tiles(kernel.body)
+    team = Team(threads, WARPS_MERGED if threads == WARP and not staging.rings else 1)
+    extents: list[Expr] = [extent.number or ("grid", a) for a, extent in enumerate(kernel.grid)]
+    logical = _product(extents)
+    message = f"the grid has over {MAX_BLOCKS:,} blocks; use larger tiles, or loop in the kernel"
+    launch.promise(Check(("le", logical, MAX_BLOCKS), message, (("blocks", logical),), kernel.span))
+    order = _Order(kernel, extents, staging, launch)
+    count = _product(order.units)
+
+    def run(number: Value) -> None:
+        _BlockIds(*order.position(number)).inline(kernel.body)
+
+    with Builder().active() as body:
+        if staging.specialized:
+            _stride_over(_count("blocks", count), order, run)
+            return body, Mapping(
+                team, ("mul", count, order.cluster), order.cluster, persistent=True
+            )
+        number = add(mul(block_index(), team.teams), team.number)
+        if_else(
+            lt(number, _count("blocks", count)) if team.teams > 1 else TRUE, lambda: run(number)
+        )
+    return body, Mapping(team, ("cdiv", count, team.teams))
+
+
+def _stride_over(count: Value, order: _Order, run: Callable[[Value], None]) -> None:
+    """Each cluster takes one number from each wave, so that a producer can run on into the next."""
+    own, width = (divide(value, order.cluster)[0] for value in (block_index(), block_count()))
+
+    def wave(counter: Value) -> None:
+        # Where work grows along the grid, going back and forth gives each cluster a like share.
+        place = (
+            select(eq(and_(counter, 1), 0), own, sub(sub(width, 1), own)) if order.uneven else own
+        )
+        number = add(mul(counter, width), place)
+        if_else(lt(number, count) if order.uneven else TRUE, lambda: run(number))
+
+    counted_loop(
+        ZERO, cdiv(count if order.uneven else sub(count, own), width), [], wave, blocks=True
+    )
+
+
+def _product(extents: Sequence[Expr]) -> Expr:
+    return reduce(lambda a, b: ("mul", a, b), [extent for extent in extents if extent != 1] or [1])
 
 
 def _count(name: str, expr: Expr) -> Value:
@@ -87,23 +127,87 @@ def _count(name: str, expr: Expr) -> Value:
     return value
 
 
-class _BlockIds(Rewriter):
-    """Takes each `bid` from the block's number, with axis 0 varying fastest."""
+def _below(value: Value, limit: int) -> Value:
+    """A value that is known to lie below `limit` wherever this code runs."""
+    narrow = convert(convert(value, to=i32), to=index)
+    if narrow.op is not None:
+        narrow.fact = narrow.fact.both(Fact(0, limit - 1))
+    return narrow
 
-    def __init__(self, number: Value, extents: list[Expr]) -> None:
+
+class _Order:
+    """The order of the logical blocks. Neighbours are those that load the same tiles."""
+
+    def __init__(
+        self, kernel: KernelIR, extents: list[Expr], staging: Staging, launch: LaunchFacts
+    ) -> None:
+        slicer = Slicer(kernel.body)
+
+        def axes_of(*ops: Op) -> set[int]:
+            needed = slicer.needed_for(ops)
+            return {op.attrs["axis"] for op in needed if isinstance(op, Op) and op.kind is BLOCK_ID}
+
+        fetches = {op: axes_of(op) for op in kernel.body.walk() if op.kind is FETCH}
+        self.uneven = any(axes_of(*slicer.enclosing(op)) for op in fetches)
+        common = {
+            axis: [
+                op.attrs["piece"]
+                for op, own in fetches.items()
+                if axis not in own and slicer.in_loop(op)
+            ]
+            for axis in range(3)
+            if extents[axis] != 1
+        }
+        shared = {axis: sum(piece.tile.size for piece in pieces) for axis, pieces in common.items()}
+        self.axes = sorted(common, key=lambda axis: -shared[axis])
+        """Fastest first, leaving out those of extent 1."""
+        self.banded = len(self.axes) > 1 and shared[self.axes[1]] > 0
+        self.extents, self.units, self.cluster, self.ragged = extents, list(extents), 1, False
+        pieces = [piece for piece in common[self.axes[0]] if piece.by_tma] if self.axes else []
+        wanted = kernel.hints.get("cluster")
+        if pieces and not wanted:
+            wanted = 1 if launch.observe(("lt", _product(extents), CLUSTERS_PAY_FROM)) else CLUSTER
+        if pieces and wanted and wanted > 1:
+            axis, self.cluster = self.axes[0], wanted
+            self.units[axis] = ("cdiv", extents[axis], wanted)
+            self.ragged = not launch.observe(("eq", ("mod", extents[axis], wanted), 0))
+            for piece in pieces:
+                piece.shares = wanted
+
+    def position(self, number: Value) -> tuple[list[Value], Value]:
+        """A numbered block's `bid`s, and whether it is real, or only fills up a cluster."""
+        rest, ids = _below(number, MAX_BLOCKS), [ZERO] * 3
+        axes, units = list(self.axes), {a: _count(f"blocks{a}", self.units[a]) for a in self.axes}
+        if self.banded:
+            (down, across), band = axes[:2], BAND // self.cluster
+            del axes[:2]
+            plane = _count("plane", _product([self.units[down], self.units[across]]))
+            rest, within = divide(rest, plane) if axes else (ZERO, rest)
+            top = mul(divide(divide(within, units[across])[0], band)[0], band)
+            within = _below(sub(within, mul(top, units[across])), MAX_BLOCKS)
+            height = add(_below(sub(minimum(sub(units[down], top), band), 1), band), 1)
+            ids[across], row = divide(within, height)
+            ids[down] = _below(add(top, row), MAX_BLOCKS)
+        for axis in axes:
+            rest, ids[axis] = (ZERO, rest) if axis == axes[-1] else divide(rest, units[axis])
+        if self.cluster == 1:
+            return ids, TRUE
+        axis = self.axes[0]
+        extent = _count(f"extent{axis}", self.extents[axis])
+        wanted = add(mul(ids[axis], self.cluster), cluster_rank(self.cluster))
+        ids[axis] = minimum(wanted, sub(extent, 1)) if self.ragged else _below(wanted, MAX_BLOCKS)
+        return ids, lt(wanted, extent) if self.ragged else TRUE
+
+
+class _BlockIds(Rewriter):
+    def __init__(self, ids: list[Value], real: Value) -> None:
         super().__init__()
-        self.number = number
-        self.extents = [_count(f"blocks{axis}", extent) for axis, extent in enumerate(extents)]
+        self.ids, self.real = ids, real
 
     def rewrite(self, op: Op) -> Sequence[Value]:
-        if op.kind is not BLOCK_ID:
+        if op.kind is BLOCK_ID:
+            return [self.ids[op.attrs["axis"]]]
+        if not any(effect.writes for effect in op.effects):
             return self.copy(op)
-        axis = op.attrs["axis"]
-        # Where this runs, the number is below the block count, so it fits 32 bits.
-        rest = convert(convert(self.number, to=i32), to=index)
-        rest.fact = rest.fact.both(Fact(0, MAX_BLOCKS - 1))
-        for extent in self.extents[:axis]:
-            rest = divide(rest, extent)[0]
-        if all(extent.number == 1 for extent in self.extents[axis + 1 :]):
-            return [rest]
-        return [divide(rest, self.extents[axis])[1]]
+        blanks = [constant(result.dtype, 0, result.shape) for result in op.results]
+        return if_else(self.real, lambda: self.copy(op), lambda: blanks)

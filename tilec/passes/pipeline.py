@@ -10,18 +10,29 @@ from tilec.ir.control import Control
 from tilec.ir.kernel import KernelIR
 from tilec.ir.verifier import verify
 from tilec.isa.base import Instruction
+from tilec.lowering.team import Team
 from tilec.passes.absence import mask_absent_lanes
 from tilec.passes.barriers import insert_barriers
 from tilec.passes.bounds import prove_bounds
+from tilec.passes.bulk_stores import use_bulk_stores
 from tilec.passes.dead_code import remove_dead_code
 from tilec.passes.distribute import distribute
+from tilec.passes.engines import choose_engines
 from tilec.passes.facts import complete_facts
 from tilec.passes.fuse import fuse_multiply_adds
 from tilec.passes.layouts import infer_layouts
-from tilec.passes.mapping import Mapping, map_blocks
+from tilec.passes.mapping import Mapping, fixed_threads, map_blocks
 from tilec.passes.narrow import narrow_indices
+from tilec.passes.prefetch import prefetch_loads
+from tilec.passes.roles import join_roles, role_teams, split_roles
+from tilec.passes.rotate import rotate_loops
 from tilec.passes.shared_memory import allocate_shared_memory
+from tilec.passes.split_loops import split_loops
+from tilec.passes.support import check_support
+from tilec.passes.turns import alternate_warpgroups
+from tilec.passes.waits import place_waits
 from tilec.target import Target
+from tilec.tensorcore.products import is_asynchronous
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,36 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     verify(body)
     tiles = replace(kernel, body=body)
 
-    body, mapping = map_blocks(tiles, launch)
-    team = mapping.team
-    body = distribute(body, infer_layouts(body, team.threads), team, aliasing)
+    body, staging = choose_engines(tiles, aliasing, launch, target, fixed_threads(tiles))
     remove_dead_code(body)
-    shared_bytes = allocate_shared_memory(body, team.teams, target)
-    body = narrow_indices(insert_barriers(body, team, aliasing))
+    body, mapping = map_blocks(replace(tiles, body=body), staging, launch)
+    teams: tuple[Team, ...]
+    if staging.specialized:
+        teams = role_teams(mapping.team.threads, staging.rings)
+        mapping = replace(mapping, team=teams[0])
+        body, producer = split_roles(body)
+        roles = [body, producer]
+    else:
+        teams, roles = (mapping.team,), [prefetch_loads(body) if staging.rings else body]
+    roles[0] = split_loops(roles[0])
+    if any(map(is_asynchronous, roles[0].walk())):
+        remove_dead_code(roles[0])
+        roles[0] = place_waits(rotate_loops(roles[0]))
+    turns = staging.specialized and alternate_warpgroups(roles[0], teams[0])
+
+    for position, (body, team) in enumerate(zip(roles, teams, strict=True)):
+        remove_dead_code(body)
+        layouts = infer_layouts(body, team.threads)
+        if staging.specialized:
+            use_bulk_stores(body, layouts, team, aliasing, launch)
+        roles[position] = distribute(body, layouts, team, aliasing)
+        remove_dead_code(roles[position])
+    shared_bytes = allocate_shared_memory(roles, staging.rings, teams[0], kernel.hints, target)
+    roles = [insert_barriers(body, team, aliasing) for body, team in zip(roles, teams, strict=True)]
+    body = narrow_indices(
+        join_roles(roles, teams, staging.rings, turns) if staging.specialized else roles[0]
+    )
     remove_dead_code(body)
     verify(body, lambda op: isinstance(op.kind, Instruction | Control))
+    check_support(body, target)
     return Lowered(tiles, replace(kernel, body=body), mapping, shared_bytes)

@@ -1,0 +1,42 @@
+"""Backward slices: everything that some operations need in order to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec.ir.control import Control
+from tilec.ir.nodes import Op, Region, Value
+
+
+class Slicer:
+    def __init__(self, body: Region) -> None:
+        ops = list(body.walk())
+        self.parents = {inner: op for op in ops for region in op.regions for inner in region.ops}
+        self.flows = {t: flow for op in ops for flow in op.kind.flows(op) for t in flow.targets}
+
+    def needed_for(self, roots: Iterable[Op | Value]) -> set[Op | Value]:
+        """The roots, their operands and the control flow around them, and so on."""
+        needed: set[Op | Value] = set()
+        pending = list(roots)
+        while pending:
+            item = pending.pop()
+            if item in needed:
+                continue
+            needed.add(item)
+            if isinstance(item, Value):
+                pending += [item.op] if item.op else []
+                if item in self.flows:
+                    pending += [*self.flows[item].sources, *self.flows[item].targets]
+            else:
+                kind = item.kind
+                pending += kind.controls(item) if isinstance(kind, Control) else item.operands
+                pending += [self.parents[item]] if item in self.parents else []
+        return needed
+
+    def enclosing(self, op: Op) -> list[Op]:
+        """The control ops around an op, innermost first."""
+        parent = self.parents.get(op)
+        return [] if parent is None else [parent, *self.enclosing(parent)]
+
+    def in_loop(self, op: Op) -> bool:
+        return any(isinstance(o.kind, Control) and o.kind.repeats for o in self.enclosing(op))

@@ -1,0 +1,53 @@
+"""Hands the stores of accumulators to TMA, where nothing could notice that they finish late."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tilec.analysis.aliasing import Aliasing
+from tilec.analysis.host import LaunchFacts
+from tilec.analysis.slices import Slicer
+from tilec.ir.control import Control
+from tilec.ir.nodes import Region, Value
+from tilec.layout.distribution import Distribution
+from tilec.lowering.team import Team
+from tilec.ops.memory import STORE
+from tilec.tensorcore.bulk_store import BULK_STORE, Patches, patch_buffer
+from tilec.tensorcore.tma import can_describe
+
+
+def use_bulk_stores(
+    body: Region,
+    layouts: dict[Value, Distribution],
+    team: Team,
+    aliasing: Aliasing,
+    launch: LaunchFacts,
+) -> None:
+    accesses = Counter(effect.target for op in body.walk() for effect in op.effects)
+    slicer, buffer = Slicer(body), patch_buffer(team)
+    for op in body.walk():
+        if op.kind is not STORE or op.attrs["layout"] or op.operands[-1] not in layouts:
+            continue
+        view, layout = STORE.view(op), layouts[op.operands[-1]]
+        patches = Patches.of(layout, view)
+        if patches is None or team.is_replicated(layout):
+            continue
+        others = sum(
+            n
+            for name, n in accesses.items()
+            if any(aliasing.may_alias(name, a) for a in op.attrs["array"])
+        )
+        loops = [o for o in slicer.enclosing(op) if isinstance(o.kind, Control) and o.kind.repeats]
+        inner = patches.tile.order[0]
+        if (
+            others == 1
+            and all(loop.attrs.get("blocks") for loop in loops)
+            and not any(edges.start for edges in view.edges)
+            # TMA writes whole 16-byte cells, even past the end of a row.
+            and (
+                not view.edges[inner].end
+                or view.extents[inner].fact.divisor * view.type.dtype.size % 16 == 0
+            )
+            and can_describe(view, patches.tile.order, launch, op.span)
+        ):
+            op.kind, op.attrs = BULK_STORE, {**op.attrs, "patches": patches, "_buffer": buffer}

@@ -1,0 +1,152 @@
+"""Warp specialisation: a producer runs the rings' loads, and consumers run all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilec.ir.builder import Builder, builder, emit_statement
+from tilec.ir.control import if_else
+from tilec.ir.nodes import Op, Region, Value
+from tilec.ir.rewriter import Rewriter
+from tilec.isa import copies, mbarrier
+from tilec.isa.arithmetic import and_, eq, lt
+from tilec.isa.memory import stage_count
+from tilec.isa.threads import WARP, WARPGROUP, cluster_barrier, set_registers
+from tilec.lowering.team import TRUE, Team
+from tilec.passes.dead_code import keep_only, remove_dead_code
+from tilec.tensorcore.products import buffers_read, pass_turn, take_turn
+from tilec.tensorcore.rings import ACQUIRE, COMMIT, FETCH, FILL, WAIT, Ring, next_slot, release
+
+_FILE_REGISTERS = 65536
+_MAX_REGISTERS = 240
+
+
+def role_teams(threads: int, rings: Sequence[Ring]) -> tuple[Team, Team]:
+    """The consumers, and the producer after them. One warp is enough to issue TMA."""
+    by_tma = all(piece.by_tma for ring in rings for piece in ring.pieces)
+    block = threads + WARPGROUP
+    return Team(threads, block=block), Team(
+        WARP if by_tma else WARPGROUP, block=block, first=threads
+    )
+
+
+def split_roles(body: Region) -> tuple[Region, Region]:
+    """The consumers' code and the producer's. Each keeps the control flow that it needs."""
+    consumer, producer = _Consumer().run(body), _Producer().run(body)
+    remove_dead_code(consumer)
+    keep_only(producer, [op for op in producer.walk() if op.kind in (ACQUIRE, FILL, COMMIT)])
+    return consumer, producer
+
+
+class _Producer(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: dict[Ring, list[Op]] = {}
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op.kind is FETCH:
+            ring = op.attrs["piece"].ring
+            fetches = self.waiting.setdefault(ring, [])
+            fetches.append(op)
+            if len(fetches) == len(ring.pieces):
+                slot = next_slot(ACQUIRE, ring)
+                for fetch in self.waiting.pop(ring):
+                    builder().span = fetch.span
+                    emit_statement(FILL, [*(self[x] for x in fetch.operands), slot], **fetch.attrs)
+                emit_statement(COMMIT, [slot], ring=ring)
+        return self.copy(op)
+
+
+class _Consumer(Rewriter):
+    """Waits for a slot just before its first use, and releases it just after its last."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.before: dict[Op, list[list[Op]]] = {}
+        self.after: dict[Op, list[Ring]] = {}
+
+    def inline(self, region: Region) -> None:
+        fetches: dict[Ring, list[Op]] = {}
+        for op in region.ops:
+            if op.kind is FETCH:
+                fetches.setdefault(op.attrs["piece"].ring, []).append(op)
+        for ring, own in fetches.items():
+            users = [
+                op for op in region.ops if any(ring.buffer in buffers_read(o) for o in op.walk())
+            ]
+            self.before.setdefault(users[0], []).append(own)
+            self.after.setdefault(users[-1], []).append(ring)
+        super().inline(region)
+
+    def rewrite(self, op: Op) -> Sequence[Value] | None:
+        if op.kind is FETCH:
+            return None
+        for fetches in self.before.get(op, ()):
+            slot = next_slot(WAIT, fetches[0].attrs["piece"].ring)
+            self.values.update(
+                {fetch.result: fetch.attrs["piece"].address(slot) for fetch in fetches}
+            )
+        results = self.copy(op)
+        for ring in self.after.get(op, ()):
+            release(ring)
+        return results
+
+
+def join_roles(
+    bodies: Sequence[Region], teams: Sequence[Team], rings: Sequence[Ring], turns: bool
+) -> Region:
+    """One program in Thread IR, which sets up the rings and then branches by warpgroup."""
+    consumers, producer = teams
+    block, groups = Team(consumers.block_threads), consumers.threads // WARPGROUP
+    clustered = any(ring.cluster > 1 for ring in rings)
+    # A thread may have 255 registers, so with one consumer there are none to hand over.
+    spare = (
+        24 if producer.threads == WARP and groups > 2 else 40 if producer.threads == WARP else 72
+    )
+    most = min((_FILE_REGISTERS - spare * WARPGROUP) // consumers.threads // 8 * 8, _MAX_REGISTERS)
+    given = _FILE_REGISTERS // block.threads // 8 * 8
+    most = min(most, (given * block.threads - spare * WARPGROUP) // consumers.threads // 8 * 8)
+
+    def consume() -> None:
+        if groups > 1:
+            set_registers(most, True)
+        group = consumers.warp_number(WARPGROUP)
+        if turns:
+            if_else(eq(group, groups - 1), lambda: pass_turn(consumers))
+        Rewriter().inline(bodies[0])
+        if turns:
+            if_else(eq(group, 0), lambda: take_turn(consumers))
+        # Shared memory must outlive the stores that read it.
+        copies.bulk_wait(0, True, TRUE)
+        finish()
+
+    def produce() -> None:
+        if groups > 1:
+            set_registers(spare, False)
+        working = lt(block.warp_number(WARP), (producer.first + producer.threads) // WARP)
+        if_else(working, lambda: Rewriter().inline(bodies[1]))
+        finish()
+
+    def finish() -> None:
+        if clustered:  # a block must outlive its peer's signals to it
+            cluster_barrier()
+
+    with Builder().active() as body:
+        for tensor_map in dict.fromkeys(
+            v for b in bodies for v in b.uses() if v.dtype.name == "tensor_map"
+        ):
+            copies.prefetch_tensor_map(tensor_map, eq(block.thread, producer.first))
+        for ring in rings:
+            ring.initialize(
+                block.thread,
+                and_(TRUE, lt(block.thread, stage_count(ring.buffer))),
+                producer,
+                consumers,
+            )
+        mbarrier.fence_init()
+        if clustered:
+            cluster_barrier()
+        else:
+            block.synchronize()
+        if_else(lt(block.warp_number(WARPGROUP), groups), consume, produce)
+    return body

@@ -1,0 +1,105 @@
+"""Delays a loop's last product into the next iteration, behind that iteration's first.
+
+The two are then in flight together, and the last one runs under the work on the first one's
+result. In attention, this hides `P @ V` under the next softmax.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tilec.analysis.slices import Slicer
+from tilec.ir.builder import builder
+from tilec.ir.control import FOR, counted_loop, if_else
+from tilec.ir.nodes import Op, Region, Value
+from tilec.ir.rewriter import Rewriter
+from tilec.isa.arithmetic import add, lt
+from tilec.tensorcore.products import STAGE, buffers_read, is_asynchronous
+from tilec.tensorcore.rings import RELEASE, WAIT
+
+
+def rotate_loops(body: Region) -> Region:
+    return _Rotation(body).run(body)
+
+
+class _Rotation(Rewriter):
+    def __init__(self, body: Region) -> None:
+        super().__init__()
+        self.slicer, self.uses = Slicer(body), Counter(body.uses())
+
+    def parts(self, loop: Op) -> tuple[list[Op], list[Op], list[Op], int] | None:
+        """A body's ops up to its first product, those after, those of its last, and what it yields."""
+        region = loop.regions[0]
+        products = [op for op in region.ops if is_asynchronous(op)]
+        if len(products) < 2 or any(op.kind is STAGE or op.regions for op in region.ops):
+            return None
+        first, last = products[0], products[-1]
+        if last.result not in region.yields or self.uses[last.result] > 1:
+            return None
+        slot = region.yields.index(last.result)
+        shared = set(buffers_read(last))
+        if any(shared.intersection(buffers_read(op)) for op in products[:-1]):
+            return None
+        addresses = self.slicer.needed_for(value for value in last.operands[:2] if not value.shape)
+        tail = [
+            op
+            for op in region.ops
+            if op is last
+            or op in addresses
+            or (op.kind in (WAIT, RELEASE) and op.attrs["ring"].buffer in shared)
+        ]
+        # Arithmetic on an address is repeated where it is needed. Only the waits must move.
+        waited = {op.result for op in tail if op.kind is WAIT}
+        moved = [op for op in tail if not op.kind.pure]
+        for op in tail:
+            if op.kind.pure and waited.intersection(op.operands):
+                waited.add(op.result)
+                moved.append(op)
+        rest = [op for op in region.ops if op not in moved]
+        lead, others = rest[: rest.index(first) + 1], rest[rest.index(first) + 1 :]
+        accumulator = region.params[slot + 1]
+        feeds_last = last.operands[0].op in others
+        if not feeds_last or any(accumulator in op.operands for op in lead):
+            return None
+        return lead, others, [op for op in tail if op in moved], slot
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        parts = self.parts(op) if op.kind is FOR and not op.attrs.get("edge") else None
+        if parts is None:
+            return self.copy(op)
+        lead, others, tail, slot = parts
+        old = op.regions[0]
+        defined = {*old.params, *(result for inner in (*lead, *others) for result in inner.results)}
+        handed = list(dict.fromkeys(x for inner in tail for x in inner.operands if x in defined))
+        kept = [value for position, value in enumerate(old.yields) if position != slot]
+        params = [param for position, param in enumerate(old.params[1:]) if position != slot]
+        begin, end, *initial = (self[operand] for operand in op.operands)
+
+        def run(ops: Sequence[Op], rewriter: Rewriter) -> None:
+            for inner in ops:
+                builder().span = inner.span
+                rewriter.values.update(zip(inner.results, rewriter.copy(inner), strict=True))
+
+        def finish(state: Sequence[Value]) -> Value:
+            late = Rewriter()
+            late.values = self.values | dict(zip(handed, state[len(kept) :], strict=True))
+            run(tail, late)
+            return late[old.yields[slot]]
+
+        def iteration(counter: Value, *state: Value) -> list[Value]:
+            self.values |= {old.params[0]: counter, **dict(zip(params, state, strict=False))}
+            run(lead, self)
+            self.values[old.params[slot + 1]] = finish(state)
+            run(others, self)
+            return [self[value] for value in (*kept, *handed)]
+
+        def rotated() -> list[Value]:
+            self.values.update(zip(old.params, (begin, *initial), strict=True))
+            run([*lead, *others], self)
+            state = counted_loop(add(begin, 1), end, [self[v] for v in (*kept, *handed)], iteration)
+            results = state[: len(kept)]
+            results.insert(slot, finish(state))
+            return results
+
+        return if_else(lt(begin, end), rotated, lambda: initial)

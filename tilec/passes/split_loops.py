@@ -1,0 +1,176 @@
+"""Splits loops, so that only the last iterations pay for bounds tests and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from tilec.analysis.linear import Form, Prover, Window, scaled_sum
+from tilec.ir.builder import builder
+from tilec.ir.control import FOR, Control, counted_loop
+from tilec.ir.nodes import Constant, Op, Region, Value
+from tilec.ir.numbers import constant
+from tilec.ir.rewriter import Rewriter
+from tilec.ir.types import index
+from tilec.isa.arithmetic import add, le, lt, maximum, minimum, mul, select, sub
+from tilec.lowering.protocol import TileOp
+from tilec.lowering.team import total
+from tilec.numerics.casts import CAST, cast
+from tilec.numerics.integer import floordiv
+from tilec.ops.creation import INSIDE
+from tilec.ops.shapes import Rearrangement
+
+_SAFE_MAGNITUDE = 1 << 62
+_MAX_DEPTH = 16
+
+
+def split_loops(body: Region) -> Region:
+    if not any(op.kind is FOR for op in body.walk()):
+        return body
+    return _Splitter().run(body)
+
+
+class _Tests:
+    """Finds the tests in a loop whose outcome is known until the counter passes some limit."""
+
+    def __init__(self, loop: Op) -> None:
+        self.prover, self.region = Prover(), loop.regions[0]
+        self.counter = self.region.params[0]
+        self.limits: list[Form] = []
+        """The early outcomes hold while every one of these is at most zero."""
+        self.outcomes: dict[Op, bool] = {}
+        self.inside: dict[Op, set[int]] = {}
+        """For each access, the axes along which it ends inside its array."""
+        self.invariant = self._invariants(loop)
+        for op in self.region.walk():
+            self.examine(op)
+
+    def _invariants(self, loop: Op) -> dict[Value, bool]:
+        """For each value that the loop defines, whether it is the same in every iteration."""
+        known = dict.fromkeys(self.region.params, False)
+        for op in self.region.walk():
+            same = op.kind.pure and all(known.get(value, True) for value in op.operands)
+            known.update(dict.fromkeys(op.results, same))
+        return known
+
+    def accept(self, form: Form | None) -> bool:
+        if form is None or form.get(self.counter, 0) <= 0:
+            return False
+        values = [value for value in form if value is not None and value is not self.counter]
+        size = sum(abs(int(form[v])) * max(-v.fact.low, v.fact.high) for v in values)
+        size += abs(int(form.get(None, 0)))
+        if size >= _SAFE_MAGNITUDE or not all(self.invariant.get(v, True) for v in values):
+            return False
+        self.limits.append(form)
+        return True
+
+    def examine(self, op: Op) -> None:
+        if op.kind is INSIDE:
+            edges, size = op.attrs["edges"], op.result.shape[op.attrs["axis"]]
+            if not edges.start and self.accept(self.prover.overshoot(Window(*op.operands, size))):  # type: ignore[call-arg,arg-type]
+                self.outcomes[op] = True
+        elif isinstance(op.kind, TileOp) and (view := op.kind.view(op)) is not None:
+            for axis, (window, edges) in enumerate(zip(view.windows, view.edges, strict=True)):
+                if edges.end and self.accept(self.prover.overshoot(window)):
+                    self.inside.setdefault(op, set()).add(axis)
+        elif op.kind in (lt, le) and op.result.shape and op.operands[0].dtype.is_integer:
+            a, b = op.operands
+            for outcome, low, high in ((True, a, b), (False, b, a)):
+                strict = (op.kind is lt) == outcome
+                if not self.masks_everything(op, outcome) and self.accept(
+                    self.gap(low, high, strict)
+                ):
+                    self.outcomes[op] = outcome
+
+    def masks_everything(self, test: Op, outcome: bool) -> bool:
+        """Such a test is for the first iterations, as in a sliding window, and not the last."""
+        return any(
+            op.kind is select
+            and op.operands[0] is test.result
+            and isinstance(op.operands[2 - outcome], Constant)
+            for op in self.region.walk()
+        )
+
+    def gap(self, low: Value, high: Value, strict: bool) -> Form | None:
+        a, b = self.bound(low, 1), self.bound(high, -1)
+        return scaled_sum((1, a), (1, b), (strict, {None: 1}))
+
+    def bound(self, value: Value, sign: int, depth: int = 0) -> Form:
+        """An upper bound of `sign * value` for all of a tile's elements, in terms of scalars."""
+        op = value.op
+        if not value.shape:
+            return scaled_sum((sign, self.prover.form(value)))
+        fact = op.kind.fact(op) if op is not None and depth < _MAX_DEPTH else None
+        if op is not None and fact is not None and fact.fits(value.dtype):
+            terms = list(self._terms(op, sign))
+            if terms:
+                return scaled_sum(*((n, self.bound(x, s, depth + 1)) for n, x, s in terms))
+        return {None: max(sign * value.fact.low, sign * value.fact.high)}
+
+    @staticmethod
+    def _terms(op: Op, sign: int) -> Iterator[tuple[int, Value, int]]:
+        first, last = op.operands[:1], op.operands[-1:]
+        if op.kind is CAST or isinstance(op.kind, Rearrangement):
+            yield 1, first[0], sign
+        elif op.kind in (add, sub):
+            yield from ((1, first[0], sign), (1, last[0], sign if op.kind is add else -sign))
+        elif op.kind is mul:
+            for factor, other in (op.operands, op.operands[::-1]):
+                if (number := factor.fact.exact) is not None:
+                    yield abs(number), other, sign if number > 0 else -sign
+                    break
+
+
+class _Splitter(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.early: _Tests | None = None
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if self.early is not None and op in self.early.outcomes:
+            return [constant(op.result.dtype, self.early.outcomes[op], op.result.shape)]
+        if self.early is not None and op in self.early.inside:
+            axes = self.early.inside[op]
+            edges = tuple(
+                e._replace(end=e.end and a not in axes) for a, e in enumerate(op.attrs["_edges"])
+            )
+            operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
+            return builder().emit(op.kind, operands, types, {**op.attrs, "_edges": edges})
+        nested = (inner.kind for inner in op.walk() if inner is not op)
+        if op.kind is not FOR or any(isinstance(kind, Control) and kind.repeats for kind in nested):
+            return self.copy(op)
+        tests = _Tests(op)
+        if not tests.limits:
+            return self.copy(op)
+        begin, end, *carried = (self[operand] for operand in op.operands)
+        limit = reduce(minimum, (self.limit(form, tests) for form in tests.limits))
+        middle = maximum(minimum(limit, end), begin)
+
+        def iteration(*params: Value) -> list[Value]:
+            self.values.update(zip(op.regions[0].params, params, strict=True))
+            self.inline(op.regions[0])
+            return [self[value] for value in op.regions[0].yields]
+
+        self.early = tests
+        carried = counted_loop(begin, middle, carried, iteration, like=op)
+        self.early = None
+        return counted_loop(middle, end, carried, iteration, like=op, edge=True)
+
+    def limit(self, form: Form, tests: _Tests) -> Value:
+        """The first counter at which `form` is above zero."""
+
+        def hoisted(value: Value) -> Value:
+            if value.op is None or value not in tests.invariant:
+                return self[value]
+            op = value.op
+            results = builder().emit(
+                op.kind, [*map(hoisted, op.operands)], [r.type for r in op.results], op.attrs
+            )
+            return results[op.results.index(value)]
+
+        rest = total(
+            mul(constant(index, 1) if value is None else cast(hoisted(value), index), -int(scale))
+            for value, scale in form.items()
+            if value is not tests.counter
+        )
+        return add(floordiv(rest, int(form[tests.counter])), 1)

@@ -1,0 +1,119 @@
+"""Stores an accumulator by TMA. Each warp sends its own rows, so no barrier joins the warps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from tilec.ir.nodes import Op, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import i32
+from tilec.isa import copies
+from tilec.isa.arithmetic import add, and_, lt, mul
+from tilec.isa.conversion import pick
+from tilec.isa.memory import Buffer, shared_address
+from tilec.isa.threads import WARP, barrier, elect
+from tilec.layout.distribution import Distribution, Mode
+from tilec.lowering.access import View
+from tilec.lowering.protocol import Lowering, TileOp
+from tilec.lowering.team import ZERO, Team
+from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile, split_at_warp
+from tilec.tensorcore.tma import Boxes
+
+_STRIP_ROWS = 16
+_PATCH_BYTES = 2048
+_PATCHES = 2
+"""For each warp: one is written while TMA reads the other."""
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A tile cut into equal patches, each of which lies in one warp."""
+
+    layout: Distribution
+    """Of a patch, over a warp."""
+    tile: SharedTile
+    rows: int
+    """The axis along which warps take strips."""
+
+    @staticmethod
+    def of(layout: Distribution, view: View) -> Patches | None:
+        lanes, warps = split_at_warp(layout)
+        if [(mode.extent, mode.step) for mode in lanes] != [(4, 2), (8, 1)]:
+            return None
+        columns, rows, shape = lanes[0].axis, lanes[1].axis, layout.shape
+        if rows is None or columns is None or view.contiguous_axis not in (rows, columns):
+            return None
+        if [(mode.axis, mode.step) for mode in warps] != [(rows, _STRIP_ROWS)] or shape[
+            rows
+        ] % _STRIP_ROWS:
+            return None
+        item, inner = view.type.dtype.size, view.tile_order[0]
+        width = int(np.gcd(shape[columns], _PATCH_BYTES // _STRIP_ROWS // item))
+        patch = tuple(
+            {rows: _STRIP_ROWS, columns: width}.get(axis, 1) for axis in range(len(shape))
+        )
+        if width % 8 or patch[inner] * item % 32 or view.type.dtype.bits < 8:
+            return None
+        values = [Mode(2, columns, 1), Mode(2, rows, 8), Mode(width // 8, columns, 8)]
+        order = [inner, rows + columns - inner]
+        order += [axis for axis in view.order if axis not in order]
+        own = Distribution.of(patch, lanes, values)
+        if not {*map(tuple, own.value_coordinates.tolist())} <= {
+            *map(tuple, layout.value_coordinates.tolist())
+        }:
+            return None
+        return Patches(own, SharedTile.holding(view.type.dtype, patch, order), rows)
+
+    def __str__(self) -> str:
+        return str(self.tile)
+
+
+def patch_buffer(team: Team) -> Buffer:
+    size = team.threads // WARP * _PATCHES * _PATCH_BYTES
+    return Buffer("results on their way out", size, SWIZZLE_ALIGN, synchronized=True)
+
+
+class BulkStore(TileOp):
+    """Has the operands of a store."""
+
+    pure = False
+    essential = True
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        *scalars, tile = op.operands
+        patches, buffer, layout = op.attrs["patches"], op.attrs["_buffer"], lowering.layout(tile)
+        data, arrays, patch = lowering.fragment(tile, layout), op.attrs["array"], patches.layout
+        boxes = Boxes.of(arrays[0], View.of(op, tile.type, scalars), patches.tile, patch.shape)
+        view = View.of(op, tile.type, [lowering[scalar] for scalar in scalars])
+        warp, lanes = lowering.team.warp_number(WARP), lowering.team.split(WARP)
+        own = add(shared_address(buffer, ZERO), mul(warp, _PATCHES * _PATCH_BYTES))
+        steps = list(patch.shape)
+        steps[patches.rows] = _STRIP_ROWS * layout.thread_count // WARP
+        corners = product(*(range(0, n, step) for n, step in zip(layout.shape, steps, strict=True)))
+        leader = elect()
+        for number, corner in enumerate(corners):
+            place = Located(patches.tile, buffer, add(own, number % _PATCHES * _PATCH_BYTES))
+            if number != 1:
+                copies.bulk_wait(_PATCHES - 1 if number else 0, True, leader)
+                barrier(constant(i32, 0), WARP)
+            place.write(
+                lanes, pick(data, layout.registers_at(patch.value_coordinates + corner)), patch
+            )
+            copies.fence_proxy_async()
+            barrier(constant(i32, 0), WARP)
+            shift: list[Value | int] = list(corner)
+            shift[patches.rows] = first_row = add(mul(warp, _STRIP_ROWS), corner[patches.rows])
+            enabled = and_(leader, lt(first_row, layout.shape[patches.rows]))
+            for coordinates, address in boxes.places(view, place.address, shift):
+                copies.tma_store(
+                    boxes.map, coordinates, address, enabled, memory=buffer, arrays=arrays
+                )
+            copies.bulk_commit(leader)
+        return []
+
+
+BULK_STORE = BulkStore("bulk_store")

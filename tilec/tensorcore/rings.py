@@ -1,0 +1,296 @@
+"""Rings of shared-memory slots, through which loads run ahead of the products that use them.
+
+A slot is acquired, filled and committed on one side, and waited for and released on the other.
+Between a producer and consumers, mbarriers keep that order. Where one team does both, it is kept
+by `cp.async` groups and a barrier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilec.ir.builder import emit, emit_statement
+from tilec.ir.nodes import Op, Value
+from tilec.ir.types import Type, i32, index
+from tilec.isa import copies, mbarrier, memory
+from tilec.isa.arithmetic import add, and_, eq, lt, mul, select, xor
+from tilec.isa.conversion import convert, pick, spread
+from tilec.isa.memory import Buffer, shared_address, stage_count
+from tilec.isa.threads import WARP, elect
+from tilec.lowering.protocol import Lowering, Priority, Reader, TileOp, Wish
+from tilec.lowering.team import TRUE, ZERO, Team, digit
+from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile
+from tilec.tensorcore.tma import Boxes
+from tilec_runtime.errors import Span
+
+MAX_STAGES = 8
+_BARRIER_BYTES = 8
+_LOADS_IN_FLIGHT = 32
+"""For each thread, of those too narrow for `cp.async`. They pass through registers."""
+
+
+@dataclass(eq=False)
+class Piece:
+    """One load's part of each slot."""
+
+    ring: Ring
+    offset: int
+    tile: SharedTile
+    source: Op
+    """The load, as it first stood. Ops that stand for it have operands like its own."""
+    k_axis: int
+    by_tma: bool
+    shares: int = 1
+    """The blocks of a cluster that all load this same tile."""
+
+    def __str__(self) -> str:
+        how = "threads" if not self.by_tma else "tma" if self.shares == 1 else "multicast"
+        return f"{self.ring}+{self.offset}:{self.tile}:{how}"
+
+    @property
+    def reader(self) -> Reader:
+        assert isinstance(self.source.kind, Reader)
+        return self.source.kind
+
+    def as_load(self, operands: Sequence[Value]) -> Op:
+        source = self.source
+        return Op(
+            source.kind, list(operands), source.attrs, source.span, [Value(source.result.type)]
+        )
+
+    def boxes(self) -> Boxes:
+        view = self.reader.view(self.source)
+        assert view is not None
+        return Boxes.of(
+            self.source.attrs["array"][0], view, self.tile, view.type.shape, self.shares
+        )
+
+    def address(self, slot: Value) -> Value:
+        buffer = self.ring.buffer
+        return add(add(shared_address(buffer, ZERO), mul(slot, buffer.size)), self.offset)
+
+
+@dataclass(eq=False)
+class Ring:
+    name: str
+    span: Span | None
+    repeats: bool
+    """It is filled in one of the kernel's own loops."""
+    barriers: Buffer | None
+    """A "full" mbarrier for each slot, and then an "empty" one for each."""
+    pieces: list[Piece] = field(default_factory=list)
+    buffer: Buffer = field(default_factory=lambda: Buffer("", 0, SWIZZLE_ALIGN, synchronized=True))
+
+    @staticmethod
+    def make(name: str, span: Span | None, repeats: bool, specialized: bool) -> Ring:
+        size = 2 * MAX_STAGES * _BARRIER_BYTES
+        barriers = Buffer("barriers", size, synchronized=True) if specialized else None
+        return Ring(name, span, repeats, barriers)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def add(self, tile: SharedTile, source: Op, k_axis: int, by_tma: bool) -> Piece:
+        self.pieces.append(Piece(self, self.buffer.size, tile, source, k_axis, by_tma))
+        self.buffer.size += tile.size
+        self.buffer.purpose = " and ".join(
+            f"'{piece.source.attrs['array'][0]}' {list(piece.source.result.shape)}"
+            for piece in self.pieces
+        )
+        return self.pieces[-1]
+
+    @property
+    def cluster(self) -> int:
+        return max(piece.shares for piece in self.pieces)
+
+    def barrier(self, slot: Value, empty: bool) -> Value:
+        assert self.barriers is not None
+        first = add(shared_address(self.barriers, ZERO), empty * MAX_STAGES * _BARRIER_BYTES)
+        return add(first, mul(slot, _BARRIER_BYTES))
+
+    def initialize(self, slot: Value, enabled: Value, producer: Team, consumers: Team) -> None:
+        assert self.barriers is not None
+        # A lone warp only issues TMA. A warpgroup's threads arrive for their copies and stores.
+        fillers = 2 * producer.threads if producer.threads > WARP else 0
+        fillers += any(piece.by_tma for piece in self.pieces)
+        readers = consumers.threads // WARP * self.cluster
+        for empty, count in enumerate((fillers, readers)):
+            mbarrier.init(self.barrier(slot, bool(empty)), count, enabled, memory=self.barriers)
+
+
+class RingOp(TileOp):
+    pure = False
+    essential = True
+
+    def cursors(self, op: Op) -> list[object]:
+        return [(op.attrs["ring"], self, part) for part in ("slot", "phase")]
+
+    def advance(self, op: Op, lowering: Lowering, enabled: Value = TRUE) -> tuple[Value, Value]:
+        """This op's slot and phase. Its next run gets the following ones."""
+        keys = self.cursors(op)
+        slot, phase = (lowering.cursors[key] for key in keys)
+        wraps = eq(add(slot, 1), convert(stage_count(op.attrs["ring"].buffer), to=i32))
+        following = select(wraps, 0, add(slot, 1)), xor(phase, select(wraps, 1, 0, to=i32))
+        for key, old, new in zip(keys, (slot, phase), following, strict=True):
+            lowering.cursors[key] = select(enabled, new, old)
+        return convert(and_(slot, MAX_STAGES - 1), to=index), phase
+
+
+def _leader(team: Team) -> Value:
+    return and_(lt(team.thread, WARP), elect())
+
+
+class Acquire(RingOp):
+    """Waits until the next slot is free, and gives its number."""
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        ring, (slot, phase) = op.attrs["ring"], self.advance(op, lowering)
+        # A new barrier counts as having completed the phase before its first.
+        mbarrier.wait(ring.barrier(slot, empty=True), xor(phase, 1), memory=ring.barriers)
+        if expected := sum(piece.boxes().size for piece in ring.pieces if piece.by_tma):
+            full = ring.barrier(slot, empty=False)
+            mbarrier.arrive(
+                full, _leader(lowering.team), memory=ring.barriers, expect_bytes=expected
+            )
+        return [slot]
+
+
+class Fill(TileOp):
+    """Starts a load into a slot. Operands: those of the load, and then the slot's number."""
+
+    pure = False
+    essential = True
+
+    def wishes(self, op: Op, threads: int) -> list[Wish]:
+        piece, tiles = op.attrs["piece"], [value for value in op.operands if value.shape]
+        layout = piece.reader.coalesced_layout(piece.source, threads)
+        return [Wish(Priority.LOAD, tile, layout.collapsed(tile.shape)) for tile in tiles]
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        piece, slot, team = op.attrs["piece"], lowering[op.operands[-1]], lowering.team
+        load, arrays = piece.as_load(op.operands[:-1]), piece.source.attrs["array"]
+        target = Located(piece.tile, piece.ring.buffer, piece.address(slot))
+        if piece.by_tma:
+            view = piece.reader.view(piece.as_load([lowering[value] for value in load.operands]))
+            piece.boxes().load(
+                view, target, piece.ring.barrier(slot, empty=False), _leader(team), arrays
+            )
+            return []
+        layout = piece.reader.coalesced_layout(piece.source, team.threads)
+        registers, address, present, attrs = piece.reader.accesses(load, lowering, layout)
+        width, offsets, item = attrs["width"], attrs["offsets"], piece.tile.dtype.size
+        firsts = registers[:: width // item]
+        enabled = and_(team.valid(layout, range(len(layout.shape)), firsts), team.is_owner(layout))
+        if width >= 4 and piece.reader.fastest_axes(piece.source)[0] == piece.tile.order[0]:
+            place, places = target.addresses(team, layout, firsts)
+            copies.cp_async(
+                place,
+                address,
+                enabled,
+                present,
+                memory=target.buffer,
+                arrays=arrays,
+                width=width,
+                shared_offsets=places,
+                global_offsets=offsets,
+            )
+            return []
+        count = len(offsets)
+        for start in range(0, count, _LOADS_IN_FLIGHT):
+            some = np.arange(start, min(start + _LOADS_IN_FLIGHT, count))
+            source, loaded, stored = (
+                pick(spread(v, count), some) for v in (address, present, enabled)
+            )
+            data = memory.load(
+                piece.tile.dtype,
+                source,
+                loaded,
+                memory=arrays,
+                cache="nc",
+                width=width,
+                offsets=tuple(offsets[i] for i in some),
+            )
+            place, places = target.addresses(
+                team, layout, registers.reshape(count, -1)[some].ravel()
+            )
+            stored = pick(stored, np.arange(len(some)).repeat(width // item))
+            memory.store(data, place, stored, memory=target.buffer, width=item, offsets=places)
+        return []
+
+
+class Commit(TileOp):
+    """Ends the filling of a slot, whose number is the operand."""
+
+    pure = False
+    essential = True
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        ring = op.attrs["ring"]
+        if ring.barriers is None:
+            copies.cp_async_commit()
+        elif lowering.team.threads > WARP:
+            full = ring.barrier(lowering[op.operands[0]], empty=False)
+            copies.cp_async_arrive(full, memory=ring.barriers)
+            mbarrier.arrive(full, TRUE, memory=ring.barriers)
+        return []
+
+
+class Wait(RingOp):
+    """Waits until the next slot is full, and gives its number."""
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        ring, (slot, phase) = op.attrs["ring"], self.advance(op, lowering)
+        mbarrier.wait(ring.barrier(slot, empty=False), phase, memory=ring.barriers)
+        if not all(piece.by_tma for piece in ring.pieces):
+            copies.fence_proxy_async()
+        return [slot]
+
+
+class Release(RingOp):
+    """If the operand holds, frees the oldest slot. Each warp tells each producer that fills it."""
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        ring, enabled = op.attrs["ring"], lowering[op.operands[0]]
+        slot, _ = self.advance(op, lowering, enabled)
+        lane = digit(lowering.team.thread, 1, WARP)
+        rank = digit(lane, 1, ring.cluster) if ring.cluster > 1 else None
+        enabled = and_(enabled, lt(lane, ring.cluster))
+        mbarrier.arrive(ring.barrier(slot, empty=True), enabled, memory=ring.barriers, rank=rank)
+        return []
+
+
+class Settle(TileOp):
+    """For a ring that its reader fills: waits for the oldest slot or, with `all`, for every one.
+
+    Its barrier also shows that every thread is done with the slot that it read before.
+    """
+
+    pure = False
+    essential = True
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        buffer = op.attrs["ring"].buffer
+        copies.cp_async_wait(0 if op.attrs["all"] else lambda: buffer.stages - 2)
+        lowering.team.synchronize()
+        return []
+
+
+class Fetch(TileOp):
+    """A load that will go through a ring. It gives the tile's address, until roles are assigned."""
+
+    pure = False
+
+
+ACQUIRE, WAIT, RELEASE = Acquire("acquire"), Wait("wait"), Release("release")
+FETCH, FILL, COMMIT, SETTLE = Fetch("fetch"), Fill("fill"), Commit("commit"), Settle("settle")
+
+
+def next_slot(kind: RingOp, ring: Ring) -> Value:
+    return emit(kind, [], Type(index), ring=ring)
+
+
+def release(ring: Ring, enabled: Value = TRUE) -> None:
+    emit_statement(RELEASE, [enabled], ring=ring)
