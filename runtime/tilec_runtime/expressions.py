@@ -54,6 +54,7 @@ _OPERATORS = {
     "ne": "{0} != {1}",
     "neg": "-{0}",
     "abs": "abs({0})",
+    "bit_length": "{0}.bit_length()",
     "not": "not {0}",
     "select": "{1} if {0} else {2}",
 }

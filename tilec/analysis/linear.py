@@ -15,7 +15,7 @@ from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.ir.nodes import Value
 from tilec.isa.arithmetic import add, mul, sub
 from tilec.numerics.casts import CAST
-from tilec.numerics.integer import cdiv, floordiv
+from tilec.numerics.integer import cdiv, floordiv, mod
 from tilec_runtime.plan import Expr
 
 Rational: TypeAlias = int | Fraction
@@ -147,19 +147,39 @@ class Prover:
                 break
         return form
 
-    @staticmethod
-    def _ask(launch: LaunchFacts, form: Form) -> bool:
+    def _ask(self, launch: LaunchFacts, form: Form) -> bool:
         if _greatest(form) < 1:
             return True
         scale = math.lcm(*(coefficient.denominator for coefficient in form.values()))
-        terms: list[Expr] = []
+        return bool(launch.observe(("lt", self._host_bound(scaled_sum((scale, form))), scale)))
+
+    def _host_bound(self, form: Form) -> Expr:
+        """An upper bound that the host can compute, for a form with whole coefficients."""
+        terms: list[Expr] = [0]
         for value, coefficient in form.items():
             expr = None if value is None else host_expr(value)
+            if expr is None and value is not None and coefficient > 0:
+                expr = self._quotient_bound(value)
             if expr is None:
-                terms.append(int(_greatest({value: coefficient * scale})))
+                terms.append(int(_greatest({value: coefficient})))
             else:
-                terms.append(("mul", int(coefficient * scale), expr))
-        return bool(launch.observe(("lt", reduce(lambda a, b: ("add", a, b), terms), scale)))
+                terms.append(("mul", int(coefficient), expr))
+        return reduce(lambda a, b: ("add", a, b), terms)
+
+    def _quotient_bound(self, value: Value) -> Expr | None:
+        """For a division by something that only the host knows, as in `head // group`."""
+        op = value.op
+        if op is None or op.kind not in (floordiv, mod) or min(x.fact.low for x in op.operands) < 0:
+            return None
+        divisor, dividend = (
+            host_expr(op.operands[1]),
+            self._relaxed(self.form(op.operands[0]), True),
+        )
+        if divisor is None or any(coefficient.denominator > 1 for coefficient in dividend.values()):
+            return None
+        if op.kind is mod:
+            return ("max", ("sub", divisor, 1), 0)
+        return ("floordiv", self._host_bound(dividend), divisor)
 
 
 def _greatest(form: Form) -> Rational:

@@ -49,11 +49,13 @@ IF = Control("if")
 FOR = Counted("for")
 """Operands: begin, end, initial values. The region takes a counter that steps by one.
 
-Attributes: `entered` if it is known to run, `edge` for the tail of a split loop, and `blocks` if
-each iteration is another logical block.
+Attributes: `entered` if it is known to run, and `edge` for the tail of a split loop.
 """
 WHILE = Loop("while")
-"""Operands: whether to start, initial values. The region first yields whether to go on."""
+"""Operands: whether to start, initial values. The region first yields whether to go on.
+
+It has the attribute `blocks` if each iteration is another logical block.
+"""
 
 
 def counter_fact(begin: Value, end: Value) -> Fact:

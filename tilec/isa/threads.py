@@ -175,7 +175,7 @@ class ClusterBarrier(Statement):
 
     def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
         # Without `.aligned`, since warps may come from different branches.
-        out.asm("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;", [])
+        out.asm("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait.acquire;", [])
         return []
 
     def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
@@ -210,7 +210,7 @@ def barrier_arrive(number: Value, threads: int) -> None:
 
 
 def cluster_barrier() -> None:
-    """Waits for every thread of the cluster, and orders their memory accesses."""
+    """Waits for every thread of the cluster. It publishes only what `fence_init` has fenced."""
     emit_statement(CLUSTER_BARRIER, [])
 
 

@@ -123,10 +123,12 @@ class Load(TileAccess, Reader):
         if op.attrs["padding"] is None:
             view, marks = self.view(op), []
             for axis, (window, edges) in enumerate(zip(view.windows, view.edges, strict=True)):
+                # A batch or row number is nearly always in range, so asking costs no variants.
+                whole = not any(edges) or (window.size == 1 and marking.prover.inside(window))
                 shape = tuple(n if a == axis else 1 for a, n in enumerate(op.result.shape))
                 origin, extent = marking[window.origin], marking[window.extent]
                 present = (
-                    inside(origin, extent, shape, axis=axis, edges=edges) if any(edges) else None
+                    inside(origin, extent, shape, axis=axis, edges=edges) if not whole else None
                 )
                 marks.append(Mark(frozenset([axis]), present, (Cause((window,)),)))
             marking.marks[op.result] = marks

@@ -48,7 +48,7 @@ class Mma(TileOp):
                 present = mark.present
                 if present is not None and (present.shape[k] > 1 or k in mark.axes):
                     contracted.append((side, mark))
-                    present = any_along(present, (k,))
+                    present = any_along(present, (k,), marking[operand])
                 if mark.axes != {k}:
                     kept.append(mark.moved(mark.axes - {k}, present))
             free.append(kept)
@@ -84,8 +84,8 @@ def _already_zero(operand: Value, k: int, mark: Mark, marking: Marking) -> bool:
         for own in marking.marks.get(operand, ())
     ):
         return True
-    view = op.kind.view(op)
-    return view is not None and mark.is_exactly(Cause((view.windows[axis],)), marking.prover)
+    window = op.kind.window(op, axis)
+    return window is not None and mark.is_exactly(Cause((window,)), marking.prover)
 
 
 MMA = Mma("mma")

@@ -44,7 +44,7 @@ class Reduce(TileOp):
             present = mark.present
             if present is not None and any(present.shape[axis] > 1 for axis in axes):
                 along.append(present)
-                present = any_along(present, axes)
+                present = any_along(present, axes, marking[op.operands[0]])
             elif present is not None:
                 across.append(present)
             if mark.axes.difference(axes) or not mark.axes:
@@ -96,7 +96,11 @@ _ANY, _SUM, _PRODUCT = (
 )
 
 
-def any_along(mask: Value, axes: tuple[int, ...]) -> Value:
+def any_along(mask: Value, axes: tuple[int, ...], tile: Value) -> Value:
+    """Whether any lane of `tile`'s mask is present along `axes`."""
+    if mask.shape == tile.shape:  # so that it is reduced in the tile's own layout
+        combiner = Combiner("any", lambda a, b: [a[0], isa.or_(a[1], b[1])], (0, False))
+        return _reduced([tile, mask], TRUE, axes, combiner)[1]
     return _reduced([mask], TRUE, axes, _ANY)[0] if any(mask.shape[a] > 1 for a in axes) else mask
 
 

@@ -21,6 +21,13 @@ def insert_barriers(body: Region, team: Team, aliasing: Aliasing) -> Region:
     return _Insertion(team, hazards.waiting).run(body) if hazards.waiting else body
 
 
+def _to_order(op: Op) -> Sequence[Effect]:
+    """A ring orders its own slots, and copies to or from one touch arrays that nothing else writes."""
+    shared = [effect for effect in op.effects if effect.space == "shared"]
+    unordered = [effect for effect in shared if not effect.target.synchronized]
+    return op.effects if len(unordered) == len(shared) else unordered
+
+
 class _Hazards:
     def __init__(self, aliasing: Aliasing) -> None:
         self.aliasing = aliasing
@@ -47,7 +54,7 @@ class _Hazards:
                 else:
                     ends = (self.region(inner, unfinished) for inner in op.regions)
                     unfinished = frozenset().union(*ends)
-            elif effects := [e for e in op.effects if not getattr(e.target, "synchronized", False)]:
+            elif effects := _to_order(op):
                 if op in self.waiting or any(
                     self.conflict(a, b) for a in effects for b in unfinished
                 ):

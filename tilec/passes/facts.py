@@ -14,27 +14,45 @@ from tilec.lowering.protocol import TileOp
 
 
 def complete_facts(body: Region, launch: LaunchFacts) -> None:
+    _drop_unused_results(body)
     _Propagation().region(body)
-    learned = False
-    for value, wanted in _useful_divisors(body).items():
-        if value.fact.divisor % wanted and (divisor := launch.observe(("gcd", value.expr, wanted))):
-            reason = f"{value.name} is a multiple of {divisor} at this launch"
-            value.fact = Fact(*value.dtype.limits, divisor, reason).both(value.fact)
-            learned = True
-    if learned:
-        _Propagation().region(body)
+    # An aligned stride makes its index's divisibility useless, so strides are asked about first.
+    for factors in (1, 2):
+        learned = False
+        for value, wanted in _useful_divisors(body, factors).items():
+            if value.fact.divisor % wanted and (
+                divisor := launch.observe(("gcd", value.expr, wanted))
+            ):
+                reason = f"{value.name} is a multiple of {divisor} at this launch"
+                learned |= value.fact.divisor % divisor != 0
+                value.fact = Fact(*value.dtype.limits, divisor, reason).both(value.fact)
+        if learned:
+            _Propagation().region(body)
 
 
-def _useful_divisors(body: Region) -> dict[Input, int]:
+def _drop_unused_results(body: Region) -> None:
+    used = set(body.uses())
+    for op in body.walk():
+        if isinstance(op.kind, TileOp) and op.kind.result_is_optional:
+            op.results = [result for result in op.results if result in used]
+
+
+def _useful_divisors(body: Region, factors: int) -> dict[Input, int]:
     """The inputs that keep some access narrow. Specialising on others would gain nothing."""
     wanted: dict[Input, int] = {}
     for op in body.walk():
-        view = op.kind.view(op) if isinstance(op.kind, TileOp) else None
+        if not isinstance(op.kind, TileOp):
+            continue
+        for scalar, divisor in op.kind.useful_divisors(op).items():
+            for value in inputs_of(scalar):
+                if value.dtype.is_integer:
+                    wanted[value] = math.lcm(wanted.get(value, 1), divisor)
+        view = op.kind.view(op)
         if view is None or view.contiguous_axis is None:
             continue
         for fact, sources in view.alignment_terms():
             if fact.divisor % MAX_ACCESS_BYTES:
-                for value in (value for source in sources for value in inputs_of(source)):
+                for value in (value for source in sources[:factors] for value in inputs_of(source)):
                     unit = 1 if sources == [view.address] else view.type.dtype.size
                     if value.dtype.is_integer:
                         wanted[value] = math.lcm(wanted.get(value, 1), MAX_ACCESS_BYTES // unit)

@@ -9,19 +9,19 @@ from functools import reduce
 from tilec.analysis.host import LaunchFacts
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import Builder
-from tilec.ir.control import counted_loop, if_else
+from tilec.ir.control import WHILE, build_region, emit_control, if_else
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Input, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
-from tilec.ir.types import i32, index
-from tilec.isa.arithmetic import add, and_, eq, lt, minimum, mul, select, sub
+from tilec.ir.types import DType, i32, index, u32
+from tilec.isa.arithmetic import add, lt, minimum, mul, select, shr, sub
 from tilec.isa.conversion import convert
 from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP, block_count, block_index, cluster_rank
 from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import TRUE, ZERO, Team
-from tilec.numerics.integer import cdiv, divide
+from tilec.numerics.integer import divide
 from tilec.ops.creation import BLOCK_ID
 from tilec.passes.engines import Staging
 from tilec.tensorcore.rings import FETCH
@@ -101,17 +101,34 @@ def _stride_over(count: Value, order: _Order, run: Callable[[Value], None]) -> N
     """Each cluster takes one number from each wave, so that a producer can run on into the next."""
     own, width = (divide(value, order.cluster)[0] for value in (block_index(), block_count()))
 
-    def wave(counter: Value) -> None:
+    def wave(number: Value, place: Value) -> list[Value]:
+        run(number)
         # Where work grows along the grid, going back and forth gives each cluster a like share.
-        place = (
-            select(eq(and_(counter, 1), 0), own, sub(sub(width, 1), own)) if order.uneven else own
-        )
-        number = add(mul(counter, width), place)
-        if_else(lt(number, count) if order.uneven else TRUE, lambda: run(number))
+        following = sub(sub(width, 1), place) if order.uneven else place
+        number = add(number, add(width, sub(following, place)))
+        return [lt(number, count), _below(number, MAX_BLOCKS), _below(following, MAX_BLOCKS)]
 
-    counted_loop(
-        ZERO, cdiv(count if order.uneven else sub(count, own), width), [], wave, blocks=True
-    )
+    params = [Value(own.type), Value(own.type)]
+    for param in params:
+        param.fact = Fact(0, MAX_BLOCKS - 1)
+    emit_control(WHILE, [TRUE, own, own], build_region(wave, *params), blocks=True)
+
+
+def _divide(number: Value, name: str, divisor: Expr) -> tuple[Value, Value]:
+    """Divides a block's number by a multiply and a shift, both of which the host works out."""
+    if isinstance(divisor, int):
+        return divide(number, divisor)
+    shift: Expr = ("add", ("bit_length", ("sub", divisor, 1)), 31)
+    factor = _input(f"{name}.factor", ("cdiv", ("shl", 1, shift), divisor), 0, 2**32 - 1, u32)
+    scaled = mul(number, convert(factor, to=index))
+    quotient = _below(shr(scaled, _input(f"{name}.shift", shift, 31, 62)), MAX_BLOCKS)
+    return quotient, _below(sub(number, mul(quotient, _count(name, divisor))), MAX_BLOCKS)
+
+
+def _input(name: str, expr: Expr, low: int, high: int, dtype: DType = index) -> Value:
+    value = Input(dtype, name, expr)
+    value.fact = Fact(low, high)
+    return value
 
 
 def _product(extents: Sequence[Expr]) -> Expr:
@@ -120,11 +137,7 @@ def _product(extents: Sequence[Expr]) -> Expr:
 
 def _count(name: str, expr: Expr) -> Value:
     """A number of blocks. Code runs only if it is at least one."""
-    if isinstance(expr, int):
-        return constant(index, expr)
-    value = Input(index, name, expr)
-    value.fact = Fact(1, MAX_BLOCKS)
-    return value
+    return constant(index, expr) if isinstance(expr, int) else _input(name, expr, 1, MAX_BLOCKS)
 
 
 def _below(value: Value, limit: int) -> Value:
@@ -177,19 +190,25 @@ class _Order:
     def position(self, number: Value) -> tuple[list[Value], Value]:
         """A numbered block's `bid`s, and whether it is real, or only fills up a cluster."""
         rest, ids = _below(number, MAX_BLOCKS), [ZERO] * 3
-        axes, units = list(self.axes), {a: _count(f"blocks{a}", self.units[a]) for a in self.axes}
+        axes, units = list(self.axes), self.units
         if self.banded:
             (down, across), band = axes[:2], BAND // self.cluster
             del axes[:2]
-            plane = _count("plane", _product([self.units[down], self.units[across]]))
-            rest, within = divide(rest, plane) if axes else (ZERO, rest)
-            top = mul(divide(divide(within, units[across])[0], band)[0], band)
-            within = _below(sub(within, mul(top, units[across])), MAX_BLOCKS)
-            height = add(_below(sub(minimum(sub(units[down], top), band), 1), band), 1)
-            ids[across], row = divide(within, height)
+            plane = _product([units[down], units[across]])
+            rest, within = _divide(rest, "plane", plane) if axes else (ZERO, rest)
+            bands, within = _divide(
+                within, "band", ("mul", units[across], ("min", band, units[down]))
+            )
+            top = mul(bands, band)
+            short = _divide(within, "last_band", ("add", ("mod", ("sub", units[down], 1), band), 1))
+            whole = lt(add(top, band), _count("rows", units[down]))
+            ids[across], row = (
+                select(whole, *pair) for pair in zip(divide(within, band), short, strict=True)
+            )
             ids[down] = _below(add(top, row), MAX_BLOCKS)
         for axis in axes:
-            rest, ids[axis] = (ZERO, rest) if axis == axes[-1] else divide(rest, units[axis])
+            last = axis == axes[-1]
+            rest, ids[axis] = (ZERO, rest) if last else _divide(rest, f"blocks{axis}", units[axis])
         if self.cluster == 1:
             return ids, TRUE
         axis = self.axes[0]

@@ -59,7 +59,7 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     if staging.specialized:
         teams = role_teams(mapping.team.threads, staging.rings)
         mapping = replace(mapping, team=teams[0])
-        body, producer = split_roles(body)
+        body, producer = split_roles(body, staging.rings)
         roles = [body, producer]
     else:
         teams, roles = (mapping.team,), [prefetch_loads(body) if staging.rings else body]

@@ -9,13 +9,23 @@ from tilec.ir.control import if_else
 from tilec.ir.nodes import Op, Region, Value
 from tilec.ir.rewriter import Rewriter
 from tilec.isa import copies, mbarrier
-from tilec.isa.arithmetic import and_, eq, lt
+from tilec.isa.arithmetic import eq, lt
 from tilec.isa.memory import stage_count
 from tilec.isa.threads import WARP, WARPGROUP, cluster_barrier, set_registers
 from tilec.lowering.team import TRUE, Team
 from tilec.passes.dead_code import keep_only, remove_dead_code
 from tilec.tensorcore.products import buffers_read, pass_turn, take_turn
-from tilec.tensorcore.rings import ACQUIRE, COMMIT, FETCH, FILL, WAIT, Ring, next_slot, release
+from tilec.tensorcore.rings import (
+    ACQUIRE,
+    COMMIT,
+    DRAIN,
+    FETCH,
+    FILL,
+    WAIT,
+    Ring,
+    next_slot,
+    release,
+)
 
 _FILE_REGISTERS = 65536
 _MAX_REGISTERS = 240
@@ -30,11 +40,12 @@ def role_teams(threads: int, rings: Sequence[Ring]) -> tuple[Team, Team]:
     )
 
 
-def split_roles(body: Region) -> tuple[Region, Region]:
+def split_roles(body: Region, rings: Sequence[Ring]) -> tuple[Region, Region]:
     """The consumers' code and the producer's. Each keeps the control flow that it needs."""
     consumer, producer = _Consumer().run(body), _Producer().run(body)
     remove_dead_code(consumer)
     keep_only(producer, [op for op in producer.walk() if op.kind in (ACQUIRE, FILL, COMMIT)])
+    producer.ops += [Op(DRAIN, [], {"ring": ring}, ring.span) for ring in rings if ring.cluster > 1]
     return consumer, producer
 
 
@@ -118,18 +129,12 @@ def join_roles(
             if_else(eq(group, 0), lambda: take_turn(consumers))
         # Shared memory must outlive the stores that read it.
         copies.bulk_wait(0, True, TRUE)
-        finish()
 
     def produce() -> None:
         if groups > 1:
             set_registers(spare, False)
         working = lt(block.warp_number(WARP), (producer.first + producer.threads) // WARP)
         if_else(working, lambda: Rewriter().inline(bodies[1]))
-        finish()
-
-    def finish() -> None:
-        if clustered:  # a block must outlive its peer's signals to it
-            cluster_barrier()
 
     with Builder().active() as body:
         for tensor_map in dict.fromkeys(
@@ -139,7 +144,7 @@ def join_roles(
         for ring in rings:
             ring.initialize(
                 block.thread,
-                and_(TRUE, lt(block.thread, stage_count(ring.buffer))),
+                lt(block.thread, stage_count(ring.buffer)),
                 producer,
                 consumers,
             )

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tilec.ir.builder import emit, emit_statement
+from tilec.ir.control import counted_loop
 from tilec.ir.nodes import Op, Value
 from tilec.ir.types import Type, i32, index
 from tilec.isa import copies, mbarrier, memory
@@ -158,6 +159,23 @@ class Acquire(RingOp):
         return [slot]
 
 
+class Drain(RingOp):
+    """Waits until every slot is free. A block must outlive its peer's signals to it."""
+
+    def cursors(self, op: Op) -> list[object]:
+        return [(op.attrs["ring"], ACQUIRE, part) for part in ("slot", "phase")]
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        ring, (following, phase) = op.attrs["ring"], self.advance(op, lowering)
+
+        def wait(slot: Value) -> None:
+            parity = select(lt(slot, following), phase, xor(phase, 1))
+            mbarrier.wait(ring.barrier(slot, empty=True), parity, memory=ring.barriers)
+
+        counted_loop(ZERO, stage_count(ring.buffer), [], wait)
+        return []
+
+
 class Fill(TileOp):
     """Starts a load into a slot. Operands: those of the load, and then the slot's number."""
 
@@ -285,6 +303,7 @@ class Fetch(TileOp):
 
 
 ACQUIRE, WAIT, RELEASE = Acquire("acquire"), Wait("wait"), Release("release")
+DRAIN = Drain("drain")
 FETCH, FILL, COMMIT, SETTLE = Fetch("fetch"), Fill("fill"), Commit("commit"), Settle("settle")
 
 
