@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilec
 from language.elementwise import (
     ARCHITECTURES,
     FLOATS,
@@ -138,3 +139,12 @@ def test_every_function_assembles(arch):
     }
     inputs = {f"{name}_{dtype}": dtype for name in "xy" for dtype in FLOATS}
     assert kernel_for(results, inputs, tile=32).compile(arch=arch).cubin
+
+
+def test_exp2_can_flush_to_zero(device):
+    results = {"exp2(x, flush_to_zero=True)": "f32"}
+    (got,) = launched(results, x=array([-np.inf, -127, -126, 0.5, 10, 128], "f32")).values()
+    np.testing.assert_allclose(got, [0, 0, 2.0**-126, 2**0.5, 1024, np.inf], rtol=2**-22)
+    assert "ex2.approx.ftz.f32" in kernel_for(results, {"x": "f32"}).compile().ptx
+    with pytest.raises(tilec.TileError, match="flush_to_zero is for f32, not f64"):
+        kernel_for(results, {"x": "f64"}).compile()

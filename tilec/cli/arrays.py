@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tilec.ir.types import DType, bf16
+from tilec.ir.types import FP8, DType, bf16
 from tilec_runtime.dtypes import dtype_name, numpy_dtype
 from tilec_runtime.errors import TileError
 
@@ -36,8 +36,8 @@ def load_array(path: str) -> NDArray[Any]:
 
 
 def save_array(array: NDArray[Any], file: BinaryIO) -> None:
-    """The format has no bf16, so that is saved as f32, which holds every value exactly."""
-    if dtype_name(array.dtype) == bf16.name:
+    """The format has no bf16 or fp8, so those are saved as f32, which holds them exactly."""
+    if dtype_name(array.dtype) in [dtype.name for dtype in (bf16, *FP8)]:
         array = array.astype(np.float32)
     # NumPy's own way of writing to a file fails on a pipe.
     buffer = io.BytesIO()

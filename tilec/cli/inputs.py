@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tilec.cli.arrays import ArrayPlan
 from tilec.frontend.elaborate import Definition, evaluate_constant
 from tilec.frontend.syntax import ArrayDeclaration
+from tilec.ir.numbers import saturate
 from tilec.ir.types import DType, bf16, f32
 from tilec.kernels import is_dtype_name
 from tilec.limits import MAX_EXTENT, MAX_RANK
@@ -164,7 +165,7 @@ class Inputs:
             raise self._fail(error.message, declared.dtype) from None
         if name in self.files:
             found = self._file_dtype(name)
-            if found is not dtype and (found, dtype) != (f32, bf16):
+            if found is not dtype and not (found is f32 and (dtype is bf16 or dtype.is_storage)):
                 raise self._fail(
                     f"'{name}' must hold {dtype}, but its file holds {found}; convert the file",
                     self.parameters[name].node,
@@ -202,7 +203,7 @@ class Inputs:
         except (ValueError, OverflowError):  # an empty array can still be too large to describe
             raise self._fail(f"'{name}' is too large, with shape {plan.shape}", node) from None
         if file is not None:
-            array[...] = file
+            array[...] = saturate(plan.dtype, file)
             strided = plan.strides != _compact_strides(plan.shape)
             if strided and array.tobytes() != file.astype(array.dtype).tobytes():
                 raise self._fail(

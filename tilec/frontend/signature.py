@@ -14,7 +14,7 @@ from tilec.frontend.syntax import ArrayDeclaration, KernelSyntax, ParameterSynta
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Input, Value
 from tilec.ir.numbers import constant
-from tilec.ir.types import DType, bool_, f64, i32, index
+from tilec.ir.types import DType, bool_, f32, f64, i32, index, tf32
 from tilec.isa.arithmetic import mul
 from tilec.limits import MAX_EXTENT, MAX_RANK
 from tilec.numerics.casts import cast
@@ -213,7 +213,8 @@ class Signature:
         argument, name = self.argument(position), parameter.name
         declared = parameter.declared if isinstance(parameter.declared, ArrayDeclaration) else None
         dtype = self.dtype(declared.dtype) if declared else dtype_named(argument.dtype)
-        if argument is not None and argument.dtype != dtype.name:
+        held_as = f32 if dtype is tf32 else dtype
+        if argument is not None and argument.dtype != held_as.name:
             raise self.fail(
                 f"'{name}' must hold {dtype}, but it holds {argument.dtype}", parameter.node
             )

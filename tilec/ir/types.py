@@ -30,6 +30,11 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_storage(self) -> bool:
+        """A float for memory and tensor cores, which has no arithmetic."""
+        return self is tf32 or self in FP8
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
@@ -44,15 +49,19 @@ class DType:
 bool_ = DType("bool", "bool", 1)
 i8, i16, i32, i64 = (DType(f"i{bits}", "signed", bits) for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (DType(f"u{bits}", "unsigned", bits) for bits in (8, 16, 32, 64))
+f8e4m3 = DType("f8e4m3", "float", 8, 4)
+f8e5m2 = DType("f8e5m2", "float", 8, 3)
 f16 = DType("f16", "float", 16, 11)
 bf16 = DType("bf16", "float", 16, 8)
+tf32 = DType("tf32", "float", 32, 11)
 f32 = DType("f32", "float", 32, 24)
 f64 = DType("f64", "float", 64, 53)
 index = DType("index", "signed", 64)
 
+FP8 = f8e4m3, f8e5m2
+_INTEGERS = i8, i16, i32, i64, u8, u16, u32, u64
 DTYPES = {
-    dtype.name: dtype
-    for dtype in (bool_, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index)
+    dtype.name: dtype for dtype in (bool_, *_INTEGERS, *FP8, f16, bf16, tf32, f32, f64, index)
 }
 UNSIGNED = {8: u8, 16: u16, 32: u32, 64: u64}
 

@@ -166,6 +166,15 @@ xor = Lanewise(
     "xor", by_kind("xor"), np.bitwise_xor, fact=facts.bit_xor, identity=unit(0, True), host="xor"
 )
 
+
+def _and_xor_form(out: Writer, op: Op, *registers: str) -> str:
+    template = "lop3.b32 $0, $1, $2, $3, 0x6A;"
+    return out.asm(template, ["i32"], *(f"i32 {x}" for x in registers), pure=True)[0]
+
+
+and_xor = Lanewise("and_xor", _and_xor_form, lambda a, b, c: a & b ^ c)
+"""On 32 bits. Left to itself, ptxas takes two instructions when `b` and `c` are constants."""
+
 # Floats only. Beyond `neg` and `abs`, they take f32 and f64.
 fneg = Lanewise("neg", by_kind(real="fneg"), np.negative)
 fabs = Lanewise("abs", by_kind(real="llvm.fabs"), np.abs)
@@ -214,7 +223,15 @@ le = _comparison("le", "ole", np.less_equal, facts.less_equal)
 eq = _comparison("eq", "oeq", np.equal, facts.equal)
 ne = _comparison("ne", "une", np.not_equal, facts.not_equal)
 
-select = Lanewise(
+
+class Select(Lanewise):
+    computes = False
+
+    def evaluate(self, op: Op, *operands: Array) -> Array:
+        return self.compute(*operands)
+
+
+select = Select(
     "select",
     _select_form,
     np.where,

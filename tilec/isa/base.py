@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 from tilec.ir.nodes import Op, OpKind
@@ -14,7 +14,7 @@ Registers = Sequence[str]
 
 
 def llvm_type(dtype: DType) -> str:
-    named = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+    named = {"f16": "half", "bf16": "bfloat", "tf32": "float", "f32": "float", "f64": "double"}
     return named.get(dtype.name, f"i{dtype.bits}")
 
 
@@ -108,6 +108,10 @@ class Products(Protocol):
         """Finish all but the latest `pending` groups, and unmark their registers among `rows`."""
 
 
+Combine = Callable[[Array, Array], Array]
+"""Gives the new items of memory, from the old ones and the updates."""
+
+
 class Machine(Protocol):
     """Simulated threads. Arrays are indexed by block, thread and register; any may broadcast."""
 
@@ -137,6 +141,14 @@ class Machine(Protocol):
 
     def store(self, op: Op, addresses: Array, enabled: Array, data: Array) -> None:
         """Write each enabled address. The last axis of `data` holds its bytes."""
+
+    def update(
+        self, op: Op, addresses: Array, enabled: Array, items: Array, combine: Combine
+    ) -> Array:
+        """Atomically combine each enabled item into global memory. Gives the old ones, or zeros."""
+
+    def acquire(self) -> None:
+        """Order what follows after the global accesses that other blocks have made so far."""
 
     def converge(self, op: Op, threads: int) -> None:
         """Check that each run of `threads` threads is here together, or not at all."""

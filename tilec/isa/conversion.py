@@ -9,7 +9,7 @@ import numpy as np
 from tilec.ir.builder import emit
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Constant, Op, Value
-from tilec.ir.numbers import Array, constant, decode, encode, storage
+from tilec.ir.numbers import Array, constant, decode, encode, storage, stored
 from tilec.ir.types import DType, Type
 from tilec.isa.base import Instruction, Machine, Registers, Writer, llvm_type
 from tilec.isa.lanewise import Lanewise
@@ -61,6 +61,8 @@ def _bits_form(out: Writer, op: Op, register: str) -> str:
 class Bits(Lanewise):
     """Reads each element's bits as another type of the same width."""
 
+    computes = False
+
     def evaluate(self, op: Op, *operands: Array) -> Array:
         return operands[0].view(storage(op.result.dtype))
 
@@ -69,11 +71,27 @@ class Bits(Lanewise):
 
     def fold(self, op: Op) -> Value | None:
         folded = super().fold(op)
-        # A constant does not keep the payload of a NaN.
-        return None if isinstance(folded, Constant) and np.isnan(folded.numbers).any() else folded
+        assert isinstance(folded, Constant) and isinstance(op.operands[0], Constant)
+        # A constant keeps neither the payload of a NaN nor the low bits of a tf32.
+        return folded if stored(folded).tobytes() == stored(op.operands[0]).tobytes() else None
 
 
 bits = Bits("bits", _bits_form, np.asarray, narrows=lambda op: False)
+
+
+def _permute_form(out: Writer, op: Op, *registers: str) -> str:
+    return out.call("i32", "llvm.nvvm.prmt", *(f"i32 {register}" for register in registers))
+
+
+def _permuted_bytes(low: Array, high: Array, selector: Array) -> Array:
+    both = high.astype(np.uint64) << 32 | low
+    chosen = [(both >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i for i in range(4)]
+    result: Array = np.bitwise_or.reduce(chosen)
+    return result
+
+
+permute_bytes = Lanewise("prmt", _permute_form, _permuted_bytes)
+"""Byte `i` of the u32 result is the one of two words' eight that digit `i` of the third names."""
 
 
 def widen(array: Array, count: int) -> Array:

@@ -7,16 +7,31 @@ from typing import Any, cast
 
 import numpy as np
 
+from tilec.ir.builder import builder
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Constant, Op, Value
 from tilec.ir.numbers import Array, constant, decode, encode, stored
+from tilec.ir.types import DType
 from tilec.isa.base import Instruction, Machine, Registers, Writer, each, llvm_type
+from tilec_runtime.errors import TileError
 
 Form = Callable[..., str]
 """Takes the writer, the op and one register of each operand, and gives the result's name."""
 
 
+def check_arithmetic(dtype: DType) -> None:
+    if dtype.is_storage:
+        raise TileError(
+            f"{dtype} is only for storage and mma, and has no arithmetic; "
+            "convert it first with .astype(f32)",
+            builder().span,
+        )
+
+
 class Lanewise(Elementwise, Instruction):
+    computes = True
+    """False if it only moves bits, and so takes any dtype."""
+
     def __init__(
         self,
         name: str,
@@ -33,6 +48,11 @@ class Lanewise(Elementwise, Instruction):
         self._narrows = narrows
         self.exact = exact
         """Whether `compute` equals the device bit for bit. Only then are constants folded."""
+
+    def simplify(self, op: Op) -> Value | None:
+        if self.computes:
+            check_arithmetic(op.operands[0].dtype)
+        return super().simplify(op)
 
     def narrows(self, op: Op) -> bool:
         return self._narrows(op)

@@ -25,7 +25,6 @@ DEPTH_BYTES = 32
 """How far along K one tensor-core instruction goes."""
 
 _PTX_TYPES = {"i8": "s8", "i32": "s32", "f8e4m3": "e4m3", "f8e5m2": "e5m2"}
-_TF32_BITS = np.uint32(0xFFFFE000)
 
 
 def ptx_type(dtype: DType) -> str:
@@ -61,8 +60,6 @@ def _b_bytes(fragments: Array) -> Array:
 
 
 def _numbers(dtype: DType, raw: Array) -> Array:
-    if dtype.name == "tf32":
-        return (raw.view(np.uint32) & _TF32_BITS).view(np.float32).astype(np.float64)
     return decode(dtype, raw.view(storage(dtype))).astype(np.float64)
 
 

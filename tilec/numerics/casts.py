@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from tilec.ir.elementwise import Composite
 from tilec.ir.nodes import Constant, Op, Value
-from tilec.ir.types import DType, bf16, bool_, f32, f64, i32
+from tilec.ir.types import DType, bf16, bool_, f32, f64, i32, tf32
 from tilec.isa.arithmetic import add, and_, eq, lt, ne, select, xor
 from tilec.isa.conversion import bits, convert
+from tilec.numerics.fields import small_integers_as, widened_bf16
 from tilec.numerics.presence import keeping
+from tilec.numerics.storage_floats import from_storage, to_storage
 
 _MAX_CHOICE_DEPTH = 6
 
@@ -25,17 +27,23 @@ def _odd_f32(x: Value) -> Value:
 
 def convert_any(x: Value, new: DType) -> Value:
     old = x.dtype
+    if old is new:
+        return x
+    if old.is_storage:
+        return convert_any(from_storage(x), new)
     if new is bool_:
-        return x if old is bool_ else ne(x, 0)
+        return ne(x, 0)
     if old is bool_:
         return select(x, 1, 0, to=new)
-    if old.is_float and old.bits < 32 and old is not new:
-        return convert_any(convert(x, to=f32), new)
-    if new.is_float and new.bits < 32 and old not in (f32, new):
-        # An integer that f32 cannot hold is beyond the range of f16 anyway.
+    if old.is_float and old.bits < 32:
+        return convert_any(widened_bf16(x) if old is bf16 else convert(x, to=f32), new)
+    if (quick := small_integers_as(x, new)) is not None:
+        return quick
+    if new.is_float and new.precision < f32.precision and old is not f32:
+        # An integer that f32 cannot hold is beyond the range of f16 and fp8 anyway.
         large = old.is_integer and max(-x.fact.low, x.fact.high) > 1 << f32.precision
-        x = _odd_f32(x) if old is f64 or (large and new is bf16) else convert(x, to=f32)
-    return convert(x, to=new)
+        x = _odd_f32(x) if old is f64 or (large and new in (bf16, tf32)) else convert(x, to=f32)
+    return to_storage(x, new) if new.is_storage else convert(x, to=new)
 
 
 def _of_constants(value: Value, depth: int = _MAX_CHOICE_DEPTH) -> bool:
@@ -64,6 +72,8 @@ CAST = Cast("cast", convert_any, fact=lambda fact: fact)
 
 
 def cast(value: Value, dtype: DType) -> Value:
+    if dtype is bool_ and value.dtype.is_storage:
+        value = cast(value, f32)
     result = convert_any(value, dtype) if dtype is bool_ else CAST(value, to=dtype)
     return keeping(result, [value], [value])
 

@@ -33,7 +33,7 @@ from tilec.isa.arithmetic import (
 )
 from tilec.isa.conversion import bits, convert, distinct, join, pick, register, spread
 from tilec.isa.library import library_function
-from tilec.numerics.casts import in_f32
+from tilec.numerics.casts import convert_any, in_f32
 
 # Within these magnitudes the quotient is normal and its residual exact.
 _DIVISORS = 2.0**-30, 2.0**30
@@ -87,7 +87,7 @@ def _divide(a: Value, b: Value) -> Value:
     divisors, places = distinct(spread(b, count) if count > b.type.size else b)
     if dtype.bits > 32 or count < _SHARING_PAYS_FROM * divisors.type.size:
         return in_f32(fdiv)(a, b)
-    quotient = _by_shared_reciprocal(convert(a, to=f32), convert(divisors, to=f32), places)
+    quotient = _by_shared_reciprocal(convert_any(a, f32), convert_any(divisors, f32), places)
     return convert(quotient, to=dtype)
 
 

@@ -125,6 +125,7 @@ def _function(
 
 exp = _function("exp", np.exp, _exp)
 exp2 = _function("exp2", np.exp2, ex2)
+exp2_flushing = Composite("exp2.ftz", ex2_ftz)
 log = _function("log", np.log, _log)
 log2 = _function("log2", np.log2, _log2)
 tanh = _function("tanh", np.tanh, _tanh)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from tilec.ir.elementwise import Composite
 from tilec.ir.nodes import Constant, Value
+from tilec.ir.types import UNSIGNED
 from tilec.isa.arithmetic import eq
+from tilec.isa.conversion import bits
 
 _ALONGSIDE = Composite(
     "alongside",
@@ -22,5 +24,6 @@ def keeping(result: Value, operands: Sequence[Value], needed: Sequence[Value]) -
     if isinstance(result, Constant) or result in operands:
         for tile in [x for x in needed if x.shape and x is not result]:
             if not isinstance(tile, Constant):
-                result = _ALONGSIDE(eq(tile, tile), result)
+                lanes = bits(tile, to=UNSIGNED[tile.dtype.bits]) if tile.dtype.is_storage else tile
+                result = _ALONGSIDE(eq(lanes, lanes), result)
     return result

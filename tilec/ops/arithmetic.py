@@ -14,6 +14,7 @@ from tilec.ir.nodes import Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import DType, bool_, f32, f64, i32, i64
 from tilec.isa import arithmetic as isa
+from tilec.isa.lanewise import check_arithmetic
 from tilec.numerics import division, elementary, integer
 from tilec.numerics.presence import keeping
 from tilec.ops.promotion import Kind, as_tile, category, common_kind, kind_of, to_value
@@ -52,6 +53,7 @@ def apply(
 ) -> Tile:
     """Promotes and broadcasts operands, and applies an elementwise rule to them."""
     kind = retype(common_kind(*operands))
+    check_arithmetic(kind.dtype)
     values = aligned([to_value(x, kind.dtype) for x in operands])
     return Tile(keeping(rule(*values), values, values), kind.weak)
 

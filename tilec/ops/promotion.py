@@ -44,6 +44,12 @@ def promote(a: Kind, b: Kind) -> Kind:
         return Kind(f32 if high.dtype.is_float else i32)
     if low.weak or low.dtype is high.dtype:
         return high
+    if low.dtype.is_storage or high.dtype.is_storage:
+        narrow = low.dtype if low.dtype.is_storage else high.dtype
+        raise TileError(
+            f"{a.dtype} and {b.dtype} have no common type, since {narrow} is only for storage "
+            f"and mma; convert it with .astype(f32), or the other with .astype({narrow})"
+        )
     if index in (low.dtype, high.dtype):
         narrow_float = high.dtype.is_float and high.dtype.bits < 32
         return Kind(f32 if narrow_float else high.dtype if high.dtype.is_float else index)
@@ -75,7 +81,7 @@ def to_value(operand: object, dtype: DType) -> Value:
     if dtype.is_integer and not dtype.limits[0] <= operand <= dtype.limits[1]:
         raise _misfit(operand, dtype)
     if dtype.is_float and abs(operand) > 1 << 53:
-        return constant(dtype, _rounded(operand, dtype))
+        return cast(constant(f64, _rounded(operand, dtype)), dtype)
     return constant(dtype, operand)
 
 

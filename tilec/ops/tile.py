@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from tilec.ir.nodes import Value
 from tilec.ir.types import DTYPES, DType, Shape, bool_, f64, index
+from tilec.layout import Layout
 from tilec.limits import MAX_RANK, MAX_TILE_ELEMENTS
 from tilec_runtime.dtypes import dtype_name
 from tilec_runtime.errors import TileError
@@ -113,6 +114,8 @@ def describe(value: object) -> str:
         return f"an integer of {value.bit_length()} bits"
     if value is None or isinstance(value, bool | int | float | str | DType):
         return repr(value)[:60]
+    if isinstance(value, Layout):
+        return f"the layout {value}"
     return "a function" if callable(value) else f"a {type(value).__name__}"
 
 
