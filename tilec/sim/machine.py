@@ -6,6 +6,7 @@ import numpy as np
 
 from tilec.ir.nodes import Op
 from tilec.ir.numbers import Array
+from tilec.isa.base import Combine
 from tilec.isa.memory import Buffer
 from tilec.sim.barriers import Barriers, BarrierStates
 from tilec.sim.copies import Copies
@@ -48,3 +49,17 @@ class Machine(Strand):
             batch.shared.write(request, places, items)
         else:
             batch.arrays.write(request, memory, items)
+
+    def update(
+        self, op: Op, addresses: Array, enabled: Array, items: Array, combine: Combine
+    ) -> Array:
+        mask = self.mask(enabled, addresses, items)
+        old = np.zeros(mask.shape, items.dtype)
+        if mask.any():
+            threads, addresses, items = self.lanes(mask, addresses, items)
+            request = self.batch.request(op, threads, addresses, items.itemsize)
+            old[mask] = self.batch.arrays.update(request, op.attrs["memory"], items, combine)
+        return old
+
+    def acquire(self) -> None:
+        self.batch.arrays.settle()

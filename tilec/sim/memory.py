@@ -14,6 +14,7 @@ import numpy as np
 from tilec.ir.control import Loop
 from tilec.ir.nodes import Op, Region
 from tilec.ir.numbers import Array
+from tilec.isa.base import Combine
 from tilec.isa.copies import TMA_LOAD, TMA_STORE, recipe_of
 from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
 from tilec.sim.races import Access, History, Observer
@@ -184,6 +185,10 @@ class GlobalMemory:
         for history in self._histories:
             history.forget()
 
+    def settle(self) -> None:
+        for history in self._histories:
+            history.settle()
+
     def read(self, request: Request, names: Sequence[str]) -> tuple[Array, list[Access]]:
         data = np.empty(len(request.addresses), f"V{request.width}")
         accesses = []
@@ -196,10 +201,25 @@ class GlobalMemory:
     def write(self, request: Request, names: Sequence[str], data: Array) -> list[Access]:
         accesses = []
         for chosen, extent, places in self._resolve(request, names):
-            if extent.history:
+            if extent.history and not request.op.attrs.get("may_collide"):
                 accesses.append(request.part(chosen).record(extent.history, places, True))
             extent.items(request.width)[places // request.width] = data[chosen]
         return accesses
+
+    def update(
+        self, request: Request, names: Sequence[str], data: Array, combine: Combine
+    ) -> Array:
+        """Atomics, which race with nothing. Those on one address take turns, in their order."""
+        old = np.empty_like(data)
+        for chosen, extent, places in self._resolve(request, names):
+            items, order = extent.items(request.width), np.argsort(places, kind="stable")
+            lanes, slots = np.flatnonzero(chosen)[order], places[order] // request.width
+            _, turn, waiting = np.unique(slots, return_index=True, return_counts=True)
+            while len(turn):
+                old[lanes[turn]] = before = items[slots[turn]]
+                items[slots[turn]] = combine(before, data[lanes[turn]])
+                turn, waiting = turn[waiting > 1] + 1, waiting[waiting > 1] - 1
+        return old
 
     def _resolve(
         self, request: Request, names: Sequence[str]

@@ -73,6 +73,12 @@ class History:
         self._writes.clear()
         self._reads.clear()
 
+    def settle(self) -> None:
+        """Nothing that comes later can race with the accesses so far."""
+        if self._writes or self._reads:
+            self._issued[:] = self._first_read[:] = 0
+            self.forget()
+
     def record(
         self,
         observer: Observer,
