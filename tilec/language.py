@@ -1,6 +1,24 @@
 """Every name of the tile language. `tilec` exports them, and a `.tile` file has them in scope."""
 
-from tilec.ir.types import DType, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from tilec.ir.types import (
+    DType,
+    bf16,
+    bool_,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    tf32,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from tilec.ops.arithmetic import (
     abs,
     add,
@@ -31,6 +49,7 @@ from tilec.ops.arithmetic import (
     truediv,
     where,
 )
+from tilec.ops.bits import bitcast, pack_to_bytes, unpack_from_bytes
 from tilec.ops.builtins import function, static_iter
 from tilec.ops.creation import arange, bid, full, num_blocks, ones, zeros
 from tilec.ops.functions import (
@@ -51,6 +70,7 @@ from tilec.ops.functions import (
     tan,
     tanh,
 )
+from tilec.ops.indexed import MemoryOrder, MemoryScope, atomic_add, gather, scatter
 from tilec.ops.memory import PaddingMode, load, num_tiles, store
 from tilec.ops.mma import matmul, mma
 from tilec.ops.reductions import argmax, argmin, max, min, prod, sum
@@ -60,10 +80,13 @@ from tilec.ops.tile import Array, Tile
 int8, int16, int32, int64 = i8, i16, i32, i64
 uint8, uint16, uint32, uint64 = u8, u16, u32, u64
 float16, bfloat16, float32, float64 = f16, bf16, f32, f64
+float8_e4m3fn, float8_e5m2, tfloat32 = f8e4m3, f8e5m2, tf32
 
 __all__ = [
     "Array",
     "DType",
+    "MemoryOrder",
+    "MemoryScope",
     "PaddingMode",
     "Tile",
     "abs",
@@ -73,9 +96,11 @@ __all__ = [
     "argmin",
     "astype",
     "atan2",
+    "atomic_add",
     "bf16",
     "bfloat16",
     "bid",
+    "bitcast",
     "bitwise_and",
     "bitwise_lshift",
     "bitwise_not",
@@ -94,9 +119,13 @@ __all__ = [
     "exp",
     "exp2",
     "expand_dims",
+    "f8e4m3",
+    "f8e5m2",
     "f16",
     "f32",
     "f64",
+    "float8_e4m3fn",
+    "float8_e5m2",
     "float16",
     "float32",
     "float64",
@@ -104,6 +133,7 @@ __all__ = [
     "floordiv",
     "full",
     "function",
+    "gather",
     "greater",
     "greater_equal",
     "i8",
@@ -133,11 +163,13 @@ __all__ = [
     "num_blocks",
     "num_tiles",
     "ones",
+    "pack_to_bytes",
     "permute",
     "pow",
     "prod",
     "reshape",
     "rsqrt",
+    "scatter",
     "sin",
     "sinh",
     "sqrt",
@@ -147,6 +179,8 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "tf32",
+    "tfloat32",
     "transpose",
     "truediv",
     "u8",
@@ -157,6 +191,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unpack_from_bytes",
     "where",
     "zeros",
 ]

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from tilec.analysis.aliasing import Aliasing
-from tilec.analysis.linear import Prover
+from tilec.analysis.linear import Prover, Window
 from tilec.ir.nodes import Op, OpKind, Value
 from tilec.layout.distribution import Distribution
 from tilec.lowering.access import Accesses, View
@@ -75,10 +75,16 @@ class TileOp(OpKind):
     rebuildable = False
     """Whether `evaluate` can compute any element from the coordinates and the operands'."""
     heeds_absence = False
+    result_is_optional = False
+    """The op loses its result if nothing uses that, and is then cheaper."""
 
     def view(self, op: Op) -> View | None:
         """The window on an array that the op reads or writes."""
         return None
+
+    def useful_divisors(self, op: Op) -> dict[Value, int]:
+        """For an op with no view: the scalars whose divisibility would widen its accesses."""
+        return {}
 
     def pinned_threads(self, op: Op) -> int | None:
         """How many threads a layout that the user gave needs."""
@@ -121,6 +127,11 @@ class Reader(TileOp):
     def zero_fills(self, op: Op) -> bool:
         """Whether the lanes that it does not read are zero."""
         raise NotImplementedError
+
+    def window(self, op: Op, axis: int) -> Window | None:
+        """The window along an axis of the tile, outside of which it reads nothing."""
+        view = self.view(op)
+        return None if view is None else view.windows[axis]
 
     def fastest_axes(self, op: Op) -> Sequence[int]:
         """The tile's axes, starting with the one along which neighbours are nearest in memory."""

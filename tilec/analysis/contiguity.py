@@ -1,0 +1,195 @@
+"""Proves how a tile of indices or conditions changes from one lane to the next."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tilec.analysis.host import inputs_of
+from tilec.ir.control import Control
+from tilec.ir.elementwise import Elementwise
+from tilec.ir.nodes import Op, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import index
+from tilec.isa.arithmetic import add, le, lt, mul, select, sub
+from tilec.lowering.team import ZERO
+from tilec.numerics.casts import CAST, cast
+from tilec.numerics.integer import floordiv, mod
+from tilec.ops.creation import INSIDE, IOTA
+from tilec.ops.shapes import PERMUTE, Rearrangement
+
+_MAX_RAMP_DEPTH = 12
+_MAX_VISITS = 150
+
+
+def _source_axis(op: Op, axis: int) -> int | None:
+    """The axis of a rearrangement's operand that moves by one when `axis` of its result does."""
+    old, new = op.operands[0].shape, op.result.shape
+    if op.kind is PERMUTE:
+        return int(op.attrs["axes"][axis])
+    if math.prod(old) < math.prod(new):
+        return axis if old[axis] > 1 else None
+    pitch = math.prod(new[axis + 1 :])
+    return next((a for a, n in enumerate(old) if n > 1 and math.prod(old[a + 1 :]) == pitch), None)
+
+
+def as_ramp(value: Value, axis: int | None, depth: int = 0) -> tuple[Value, int] | None:
+    """A scalar origin and a step, if a tile is `origin + step * i` at coordinate `i` of `axis`.
+
+    It emits the origin, as an `index`, so the sum holds modulo 2**64.
+    """
+    op = value.op
+    if not value.shape:
+        return cast(value, index), 0
+    if value.number is not None:
+        return constant(index, value.number), 0
+    if op is None or depth > _MAX_RAMP_DEPTH:
+        return None
+    if op.kind is IOTA:
+        return (ZERO, 1) if op.attrs["axis"] == axis else None
+    if isinstance(op.kind, Rearrangement):
+        source, inner = op.operands[0], None if axis is None else _source_axis(op, axis)
+        whole = axis is not None and inner is not None and source.shape[inner] == value.shape[axis]
+        return as_ramp(source, inner if whole else None, depth + 1)
+    if op.kind not in (add, sub, CAST) or not op.operands[0].dtype.is_integer:
+        return None
+    fact = op.kind.fact(op)
+    if value.dtype.bits < 64 and (fact is None or not fact.fits(value.dtype)):
+        return None
+    a = as_ramp(op.operands[0], axis, depth + 1)
+    if a is None or op.kind is CAST:
+        return a
+    if (b := as_ramp(op.operands[1], axis, depth + 1)) is None:
+        return None
+    return (add(a[0], b[0]), a[1] + b[1]) if op.kind is add else (sub(a[0], b[0]), a[1] - b[1])
+
+
+class Run(NamedTuple):
+    """In each group of lanes, values start at a multiple of `divisor` and go up by `step`.
+
+    Both hold modulo the range of the dtype, so `divisor` is a power of two.
+    """
+
+    step: int
+    divisor: int = 1
+
+
+class Runs:
+    """Cuts an axis into groups of `length` lanes, a power of two that divides its extent.
+
+    If `hopeful`, it takes for granted any divisibility that a launch might offer, and keeps what
+    it assumed in `hopes`. What it concludes then only says that asking is worthwhile.
+    """
+
+    def __init__(self, length: int, hopeful: bool = False) -> None:
+        self.length, self.hopeful = length, hopeful
+        self.hopes: dict[Value, int] = {}
+        self._known: dict[tuple[Value, int | None], Run | None] = {}
+        self._visits = 0
+        self._counting = Run(1, length)
+        """Such a group never straddles a multiple of `length`, so it never wraps around."""
+        self._boundary = Run(0, length)
+
+    def divides(self, divisor: int, scalar: Value) -> bool:
+        if scalar.fact.divisor % divisor == 0:
+            return True
+        if self.hopeful and inputs_of(scalar):
+            self.hopes[scalar] = max(self.hopes.get(scalar, 1), divisor)
+            return True
+        return False
+
+    def counts_up(self, value: Value, axis: int) -> bool:
+        """Whether each group holds consecutive numbers, from a multiple of its length."""
+        return self._run(value, axis) == self._counting
+
+    def is_level(self, value: Value, axis: int) -> bool:
+        """Whether the lanes of each group are equal."""
+        if not value.shape or value.shape[axis] == 1:
+            return True
+        run = self._run(value, axis)
+        return run is not None and run.step == 0
+
+    def _level(self, value: Value) -> Run:
+        if value.dtype.is_float:
+            return Run(0)
+        if not value.shape and value.dtype.is_integer and self.divides(self.length, value):
+            return self._boundary
+        return Run(0, math.gcd(value.fact.divisor, self.length))
+
+    def _run(self, value: Value, axis: int | None) -> Run | None:
+        """With no axis, a whole group reads one element of the value."""
+        if not value.shape or value.number is not None:
+            return self._level(value)
+        axis = None if axis is None or value.shape[axis] == 1 else axis
+        if (value, axis) not in self._known:
+            self._visits += 1
+            op = value.op if self._visits <= _MAX_VISITS else None
+            run = None if op is None else self._derived(op, value, axis)
+            if run is None and axis is None:
+                run = Run(0)
+            if run is not None and run.step == 0:
+                run = Run(0, max(run.divisor, self._level(value).divisor))
+            self._known[value, axis] = run
+        return self._known[value, axis]
+
+    def _derived(self, op: Op, value: Value, axis: int | None) -> Run | None:
+        kind = op.kind
+        if isinstance(kind, Control):
+            return self._carried(op, value, axis)
+        if isinstance(kind, Elementwise):
+            runs = [run for x in op.operands if (run := self._run(x, axis)) is not None]
+            return self._elementwise(op, runs) if len(runs) == len(op.operands) else None
+        if kind is IOTA:
+            return self._counting if op.attrs["axis"] == axis else Run(0)
+        if kind is INSIDE:
+            whole = op.attrs["axis"] != axis or all(
+                self.divides(self.length, limit) for limit in op.operands
+            )
+            return Run(0) if whole else None
+        if not isinstance(kind, Rearrangement):
+            return None
+        source, inner = op.operands[0], None if axis is None else _source_axis(op, axis)
+        if inner is not None:
+            return None if source.shape[inner] % self.length else self._run(source, inner)
+        stretched = source.type.size < value.type.size
+        return self._run(source, None) if axis is None or stretched else None
+
+    def _carried(self, op: Op, value: Value, axis: int | None) -> Run | None:
+        """By induction: what holds of the first source, weakened until the second keeps it."""
+        flow = next(flow for flow in op.kind.flows(op) if value in flow.targets)
+        assumed = self._run(flow.sources[0], axis)
+        while assumed is not None:
+            outside = self._known
+            self._known = outside | {(target, axis): assumed for target in flow.targets}
+            kept = _either(assumed, self._run(flow.sources[1], axis))
+            self._known = outside
+            if kept == assumed:
+                break
+            assumed = kept
+        return assumed
+
+    def _elementwise(self, op: Op, runs: list[Run]) -> Run | None:
+        kind, a, b = op.kind, runs[0], runs[-1]
+        level = Run(0) if not any(run.step for run in runs) else None
+        if op.result.dtype.is_float or op.operands[-1].dtype.is_float:
+            return level
+        if kind in (lt, le):
+            lanes, limit = (a, b) if kind is lt else (b, a)
+            return Run(0) if (lanes, limit) == (self._counting, self._boundary) else level
+        if kind is select:
+            return None if a.step else _either(runs[1], b)
+        if not op.result.dtype.is_integer:
+            return level
+        if kind in (add, sub):
+            return Run(a.step + (b.step if kind is add else -b.step), min(a.divisor, b.divisor))
+        if kind is mul and level:
+            return Run(0, min(a.divisor * b.divisor, self.length))
+        if kind is CAST and (level or a == self._counting):
+            return a
+        if (a, b) == (self._counting, self._boundary) and op.operands[-1].fact.low > 0:
+            return a if kind is mod else Run(0) if kind is floordiv else None
+        return level
+
+
+def _either(a: Run | None, b: Run | None) -> Run | None:
+    return Run(a.step, min(a.divisor, b.divisor)) if a and b and a.step == b.step else None

@@ -1,0 +1,321 @@
+"""What gathers, scatters and atomics share: their operands, absent lanes, layouts and addresses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.analysis.contiguity import Runs
+from tilec.analysis.linear import Prover, Window
+from tilec.ir.builder import builder
+from tilec.ir.nodes import Effect, Op, Value
+from tilec.ir.numbers import constant
+from tilec.ir.types import Shape, Type, index
+from tilec.isa.arithmetic import add, and_, le, lt, mul, sub
+from tilec.isa.conversion import pick
+from tilec.isa.memory import MAX_ACCESS_BYTES
+from tilec.isa.threads import WARP
+from tilec.layout.distribution import Distribution
+from tilec.lowering.access import SECTOR, Accesses, Edges
+from tilec.lowering.marks import Cause, Mark, clashes_of
+from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
+from tilec.lowering.team import TRUE, ZERO, all_of
+from tilec.numerics.casts import cast, convert_any
+from tilec.ops.creation import inside
+from tilec.ops.shapes import both_present, broadcasted, reshaped
+
+_MAX_OFFSET = 1 << 27
+"""Along one axis. An instruction's own offset has 32 bits."""
+
+
+class Axis(NamedTuple):
+    """An axis of the array, and the index into it."""
+
+    position: Value
+    """A scalar, or a tile of the access's rank that has not been broadcast."""
+    extent: Value
+    stride: Value
+    along: int | None
+    """The tile's axis along which the index counts up from `position`, which is then a scalar."""
+    edges: Edges = Edges()
+
+    def window(self, shape: Shape) -> Window:
+        """Where `position` is a tile, this stands for a window in each lane."""
+        return Window(self.position, self.extent, 1 if self.along is None else shape[self.along])
+
+    def holds(self, position: Value, extent: Value) -> Value:
+        start = le(0, position) if self.edges.start else TRUE
+        return and_(start, lt(position, extent) if self.edges.end else TRUE)
+
+    def in_bounds(self, shape: Shape) -> Value:
+        """Which lanes are, as a tile that broadcasts to `shape`."""
+        if self.along is None:
+            test = self.holds(cast(self.position, index), self.extent)
+            return reshaped(test, test.shape or (1,) * len(shape))
+        own = tuple(n if axis == self.along else 1 for axis, n in enumerate(shape))
+        return inside(self.position, self.extent, own, axis=self.along, edges=self.edges)
+
+
+class Vector(NamedTuple):
+    """Each aligned group of `length` lanes along `axis` can move as one access."""
+
+    axis: int
+    length: int = 1
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The places in an array that the lanes of a tile go to."""
+
+    type: Type
+    address: Value
+    axes: list[Axis]
+    masks: list[Value]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self.address, *(value for axis in self.axes for value in axis[:3]), *self.masks]
+
+    def vectors(self, order: Sequence[int]) -> Iterator[Vector]:
+        """Those that the tile's shape allows, longest first."""
+        length = MAX_ACCESS_BYTES // self.type.dtype.size
+        while length > 1:
+            yield from (Vector(a, length) for a in order if self.type.shape[a] % length == 0)
+            length //= 2
+
+    def move_together(self, along: int, runs: Runs) -> bool:
+        """Whether each group is contiguous, aligned, and wholly enabled or not at all."""
+        moving = [
+            axis
+            for axis in self.axes
+            if axis.along == along or not runs.is_level(axis.position, along)
+        ]
+        if len(moving) != 1 or moving[0].stride.fact.exact != 1:
+            return False
+        (inner,), length = moving, runs.length
+
+        def keeps_alignment(axis: Axis) -> bool:
+            known = axis.position.fact.divisor if axis.along is None else 1
+            return runs.divides(length // math.gcd(length, known), axis.stride)
+
+        return (
+            (
+                runs.counts_up(inner.position, along)
+                if inner.along is None
+                else runs.divides(length, inner.position)
+            )
+            and (not inner.edges.end or runs.divides(length, inner.extent))
+            and runs.divides(length * self.type.dtype.size, self.address)
+            and all(keeps_alignment(axis) for axis in self.axes if axis is not inner)
+            and all(runs.is_level(mask, along) for mask in self.masks)
+        )
+
+
+class IndexedAccess(TileOp):
+    """Operands: the array's address; each axis's position, extent and stride; masks; any data.
+
+    The absence pass adds the masks of absent lanes, and records `_edges` and `vector`. Later
+    passes may rewrite the indices into forms from which those could not be proved again.
+    """
+
+    pure = False
+    writes = False
+    heeds_absence = True
+
+    def tile(self, op: Op) -> Value:
+        return op.operands[-1] if self.writes else op.result
+
+    def effects(self, op: Op) -> list[Effect]:
+        return [Effect("global", name, self.writes) for name in op.attrs["array"]]
+
+    def lanes(self, op: Op) -> Lanes:
+        along, operands = op.attrs["along"], op.operands[: len(op.operands) - self.writes]
+        edges = op.attrs.get("_edges", (Edges(),) * len(along))
+        parts = (operands[1 + part : 1 + 3 * len(along) : 3] for part in range(3))
+        axes = [Axis(*fields) for fields in zip(*parts, along, edges, strict=True)]
+        return Lanes(self.tile(op).type, operands[0], axes, operands[1 + 3 * len(along) :])
+
+    def useful_divisors(self, op: Op) -> dict[Value, int]:
+        lanes = self.lanes(op)
+        for axis, length in lanes.vectors(op.attrs["_order"]):
+            if lanes.move_together(axis, runs := Runs(length, hopeful=True)):
+                return runs.hopes
+        return {}
+
+    def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
+        lanes, prover, shape = self.lanes(op), Prover(), self.tile(op).shape
+        windows = [axis.window(shape) for axis in lanes.axes]
+        edges = tuple(
+            Edges(not prover.starts_inside(w), not prover.ends_inside(w)) for w in windows
+        )
+        axes = [axis._replace(edges=e) for axis, e in zip(lanes.axes, edges, strict=True)]
+        lanes = replace(lanes, axes=axes)
+        inherited = _inherited_marks(op, shape, marking)
+        absent = dict.fromkeys(
+            mark.present
+            for mark in inherited
+            if mark.present is not None and not _out_of_bounds(mark, lanes, marking.prover)
+        )
+        # Tied to the data, a mask takes its layout, and needs no conversion.
+        masks = [broadcasted(mask, shape) if self.writes else mask for mask in absent]
+        masked = replace(lanes, masks=[*lanes.masks, *masks])
+        order = op.attrs["_order"]
+        vector = next(
+            (v for v in lanes.vectors(order) if masked.move_together(v.axis, Runs(v.length))),
+            Vector(order[0]),
+        )
+        if op.results:
+            own = [] if op.attrs.get("padded") else _own_marks(lanes, marking)
+            marking.marks[op.result] = _all_needed([*inherited, *own])
+        operands = [marking[value] for value in lanes.operands] + masks
+        operands += [marking[op.operands[-1]]] * self.writes
+        attrs = {**op.attrs, "_edges": edges, "vector": vector}
+        return builder().emit(self, operands, [result.type for result in op.results], attrs)
+
+    def fastest_axes(self, op: Op) -> Sequence[int]:
+        return list(dict.fromkeys((op.attrs["vector"].axis, *op.attrs["_order"])))
+
+    def coalesced_layout(self, op: Op, threads: int) -> Distribution:
+        shape, order = self.tile(op).shape, self.fastest_axes(op)
+        return Distribution.blocked(shape, order, op.attrs["vector"].length, threads)
+
+    def _whole_tiles(self, op: Op) -> list[Value]:
+        return [x for x in (*op.results, *op.operands[::-1]) if x.shape == self.tile(op).shape]
+
+    def ties(self, op: Op) -> Sequence[Sequence[Value]]:
+        return [self._whole_tiles(op)]
+
+    def wishes(self, op: Op, threads: int) -> list[Wish]:
+        layout = self.coalesced_layout(op, threads)
+        priority = Priority.STORE if self.writes and self._has_runs(op) else Priority.LOAD
+        tiles = [value for value in (*op.results, *op.operands) if value.shape]
+        return [Wish(priority, tile, layout.collapsed(tile.shape)) for tile in tiles]
+
+    def _has_runs(self, op: Op) -> bool:
+        """Whether lanes are known to be neighbours in memory. If not, any layout will do."""
+        along, length = op.attrs["vector"]
+        axes = self.lanes(op).axes
+        return length > 1 or any(a.along == along and a.stride.fact.exact == 1 for a in axes)
+
+    def access_layout(self, op: Op, lowering: Lowering) -> Distribution:
+        """The inferred layout, unless it wastes enough to be worth converting."""
+        tile, threads, axis = self.tile(op), lowering.team.threads, op.attrs["vector"].axis
+        sector = min(SECTOR // tile.dtype.size, tile.shape[axis])
+        for held in filter(lowering.has_layout, self._whole_tiles(op)):
+            layout = lowering.layout(held)
+            wasteful = self._has_runs(op) and layout.warp_run(axis, WARP) < sector
+            if tile.type.size <= threads or not wasteful:
+                return layout
+        return self.coalesced_layout(op, threads)
+
+    def accesses(
+        self, op: Op, lowering: Lowering, layout: Distribution, longest: int = MAX_ACCESS_BYTES
+    ) -> Accesses:
+        lanes, team, (along, length) = self.lanes(op), lowering.team, op.attrs["vector"]
+        shape, item = lanes.type.shape, lanes.type.dtype.size
+        length = math.gcd(length, longest, layout.vector_length(along))
+        registers = layout.in_runs(along)
+        firsts = registers[::length]
+        coordinates = team.coordinates(layout, firsts)
+
+        def held(value: Value) -> Value:
+            if not value.shape:
+                return lowering[value]
+            return lowering.fragment(value, layout.collapsed(value.shape))
+
+        def for_each_access(row: Value, source: Value) -> Value:
+            if not source.shape or not row.shape:
+                return row
+            places = layout.value_coordinates[firsts] * (np.array(source.shape) > 1)
+            return pick(row, layout.collapsed(source.shape).registers_at(places))
+
+        address, offsets = lowering[lanes.address], np.zeros(len(firsts), np.int64)
+        tests = [team.valid(layout, range(len(shape)), firsts)]
+        tests += [for_each_access(held(mask), mask) for mask in lanes.masks]
+        # What varies least is added first, so that lanes share the sums.
+        for axis in sorted(lanes.axes, key=lambda axis: axis.position.type.size):
+            position, extent = convert_any(held(axis.position), index), lowering[axis.extent]
+            pitch = mul(lowering[axis.stride], item)
+            address = add(address, for_each_access(mul(position, pitch), axis.position))
+            if axis.along is None:
+                tests.append(for_each_access(axis.holds(position, extent), axis.position))
+                continue
+            coordinate, (start, end) = coordinates[axis.along], axis.edges
+            tests.append(
+                coordinate.between(
+                    sub(0, position) if start else None, sub(extent, position) if end else None
+                )
+            )
+            address, exact = add(address, mul(coordinate.base, pitch)), pitch.fact.exact
+            if exact is not None and abs(exact) * layout.padded_shape[axis.along] < _MAX_OFFSET:
+                offsets += np.array(coordinate.offsets) * exact
+            elif any(coordinate.offsets):
+                address = add(address, mul(constant(index, coordinate.offsets), pitch))
+        attrs = {"width": length * item, "offsets": tuple(offsets.tolist())}
+        return Accesses(registers, address, all_of(tests), attrs)
+
+
+def _inherited_marks(op: Op, shape: Shape, marking: Marking) -> list[Mark]:
+    """The marks of the operands, as if those had been broadcast."""
+    return [
+        replace(mark, stretched=True) if any(x.shape[a] != shape[a] for a in mark.axes) else mark
+        for x in op.operands
+        for mark in marking.marks.get(x, ())
+        if x.shape
+    ]
+
+
+def _out_of_bounds(mark: Mark, lanes: Lanes, prover: Prover) -> bool:
+    """Whether the bounds test already switches off every lane that a mark makes absent."""
+    return any(
+        mark.axes == {axis.along}
+        and mark.is_exactly(Cause((axis.window(lanes.type.shape),)), prover)
+        for axis in lanes.axes
+    )
+
+
+def _own_marks(lanes: Lanes, marking: Marking) -> list[Mark]:
+    """For the lanes that are out of bounds, or that the user's mask leaves out."""
+
+    def varying(value: Value) -> frozenset[int]:
+        return frozenset(axis for axis, extent in enumerate(value.shape) if extent > 1)
+
+    shape, marks = lanes.type.shape, []
+    for axis in lanes.axes:
+        new = axis._replace(position=marking[axis.position], extent=marking[axis.extent])
+        present = new.in_bounds(shape) if any(axis.edges) else None
+        axes = varying(axis.position) if axis.along is None else frozenset([axis.along])
+        if present is not None or axis.along is not None:
+            marks.append(Mark(axes, present, (Cause((axis.window(shape),)),)))
+    for mask in lanes.masks:
+        # One element lies inside an extent of `mask` just where the mask holds.
+        marks.append(Mark(varying(mask), marking[mask], (Cause((Window(ZERO, mask, 1),)),)))
+    return marks
+
+
+def _all_needed(marks: Sequence[Mark]) -> list[Mark]:
+    """Merges marks that share an axis. A lane needs them all, so their meeting is no clash."""
+    merged: list[Mark] = []
+    for mark in marks:
+        for other in list(merged):
+            if other.key == mark.key or (
+                other.stretched == mark.stretched and other.axes & mark.axes
+            ):
+                merged.remove(other)
+                mark = _both(other, mark)
+        merged.append(mark)
+    return merged
+
+
+def _both(a: Mark, b: Mark) -> Mark:
+    causes = dict.fromkeys(
+        Cause(tuple(dict.fromkeys(x.windows + y.windows)), x.earlier or y.earlier)
+        for x, y in product(a.causes, b.causes)
+    )
+    present = both_present(a.present, b.present)
+    return Mark(a.axes | b.axes, present, tuple(causes), a.stretched, clashes_of((a, b)))
