@@ -26,8 +26,8 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_80", 80, 71, 163 * 1024),
-        Target("sm_86", 86, 71, 99 * 1024),
+        Target("sm_80", 80, 75, 163 * 1024),
+        Target("sm_86", 86, 75, 99 * 1024),
         Target("sm_89", 89, 84, 99 * 1024),
         # Newer GPUs load this one, and some of them have only 99 KiB.
         Target("sm_90", 90, 84, 99 * 1024),

@@ -47,7 +47,7 @@ class CpAsync(Copy):
             arguments = [f"i32 {target}", f"{pointer} {source}"]
             if present != "true":
                 text += ", $2"
-                arguments.append("i32 " + out.pure(f"select i1 {present}, i32 {width}, i32 0"))
+                arguments.append("i1 " + out.pure(f"xor i1 {present}, true"))  # ignore-src
             guarded(out, enabled, text + ";", [], *arguments)
         return []
 

@@ -13,6 +13,7 @@ from tilec.layout.distribution import Distribution
 from tilec.lowering.access import Accesses, View
 from tilec.lowering.marks import Mark
 from tilec.lowering.team import Coordinate, Team
+from tilec.target import Target
 
 
 class Priority(IntEnum):
@@ -38,6 +39,7 @@ class Lowering(Protocol):
     """The pass that turns tiles into each thread's registers. It is given Tile IR values."""
 
     team: Team
+    target: Target
     aliasing: Aliasing
     cursors: dict[object, Value]
     """i32 counters that start at zero, and that control flow carries wherever ops use them."""
@@ -85,6 +87,10 @@ class TileOp(OpKind):
     def useful_divisors(self, op: Op) -> dict[Value, int]:
         """For an op with no view: the scalars whose divisibility would widen its accesses."""
         return {}
+
+    def publishes(self, op: Op) -> bool:
+        """Whether the op orders the block's other accesses against those of other blocks."""
+        return False
 
     def pinned_threads(self, op: Op) -> int | None:
         """How many threads a layout that the user gave needs."""

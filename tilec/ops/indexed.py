@@ -30,7 +30,7 @@ from tilec.ir.types import (
     u32,
     u64,
 )
-from tilec.isa import atomics, copies, memory
+from tilec.isa import atomics, memory
 from tilec.isa.arithmetic import and_, select
 from tilec.isa.conversion import pick
 from tilec.layout.distribution import Distribution
@@ -38,7 +38,7 @@ from tilec.lowering.exchange import exchange
 from tilec.lowering.protocol import Lowering, Reader
 from tilec.lowering.regrouping import ONE
 from tilec.lowering.staging import through_shared
-from tilec.lowering.team import TRUE, ZERO
+from tilec.lowering.team import ZERO
 from tilec.numerics.casts import cast, convert_any
 from tilec.ops.indexing import Axis, IndexedAccess, Lanes
 from tilec.ops.promotion import as_tile, category, kind_of, to_value
@@ -108,6 +108,9 @@ class AtomicAdd(IndexedAccess):
     writes = True
     result_is_optional = True
 
+    def publishes(self, op: Op) -> bool:
+        return MemoryOrder(op.attrs["order"]) is not MemoryOrder.RELAXED
+
     def coalesced_layout(self, op: Op, threads: int) -> Distribution:
         # Runs longer than one instruction takes would spread each of them over more sectors.
         tile = self.tile(op)
@@ -117,14 +120,11 @@ class AtomicAdd(IndexedAccess):
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         team, layout = lowering.team, self.access_layout(op, lowering)
         order, scope = MemoryOrder(op.attrs["order"]), op.attrs["scope"]
-        # Lowering is not told the target, but only Hopper's blocks have a producer.
-        hopper = team.has_partners
+        hopper = lowering.target.capability >= 90
         data, owner = lowering.fragment(self.tile(op), layout), team.is_owner(layout)
         longest = atomics.widest_addition(data.dtype, hopper)
         registers, address, enabled, attrs = self.accesses(op, lowering, layout, longest)
         if order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL):
-            if hopper:  # a release also covers the stores that were handed to TMA
-                copies.bulk_wait(0, False, TRUE)
             team.synchronize()
             atomics.fence(owner, scope, acquires=False)
         old = atomics.atomic_add(

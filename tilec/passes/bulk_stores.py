@@ -10,6 +10,7 @@ from tilec.analysis.slices import Slicer
 from tilec.ir.control import Control
 from tilec.ir.nodes import Region, Value
 from tilec.layout.distribution import Distribution
+from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import Team
 from tilec.ops.memory import STORE
 from tilec.tensorcore.bulk_store import BULK_STORE, Patches, patch_buffer
@@ -23,6 +24,8 @@ def use_bulk_stores(
     aliasing: Aliasing,
     launch: LaunchFacts,
 ) -> None:
+    if any(isinstance(op.kind, TileOp) and op.kind.publishes(op) for op in body.walk()):
+        return
     accesses = Counter(effect.target for op in body.walk() for effect in op.effects)
     slicer, buffer = Slicer(body), patch_buffer(team)
     for op in body.walk():
@@ -41,6 +44,7 @@ def use_bulk_stores(
         inner = patches.tile.order[0]
         if (
             others == 1
+            and op.attrs.get("allow_tma", True)
             and all(loop.attrs.get("blocks") for loop in loops)
             and not any(edges.start for edges in view.edges)
             # TMA writes whole 16-byte cells, even past the end of a row.

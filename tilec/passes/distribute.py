@@ -20,18 +20,21 @@ from tilec.lowering.exchange import exchange
 from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import Coordinate, Team
 from tilec.passes.layouts import default_layout
+from tilec.target import Target
 
 
 def distribute(
-    body: Region, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing
+    body: Region, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing, target: Target
 ) -> Region:
-    return _Distribution(layouts, team, aliasing).run(body)
+    return _Distribution(layouts, team, aliasing, target).run(body)
 
 
 class _Distribution(Rewriter):
-    def __init__(self, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing) -> None:
+    def __init__(
+        self, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing, target: Target
+    ) -> None:
         super().__init__()
-        self.layouts, self.team, self.aliasing = layouts, team, aliasing
+        self.layouts, self.team, self.aliasing, self.target = layouts, team, aliasing, target
         self.converted: ChainMap[tuple[Value, Distribution], Value] = ChainMap()
         self.cursors: dict[object, Value] = defaultdict(lambda: constant(i32, 0))
 

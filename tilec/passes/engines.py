@@ -246,7 +246,7 @@ class _Chooser(Rewriter):
         )
         piece = next((piece for piece in self.pieces.get(load, ()) if piece.tile == tile), None)
         if piece is None:
-            view = load.kind.view(load)
+            view = load.kind.view(load) if load.attrs.get("allow_tma", True) else None
             by_tma = (
                 self.specialized
                 and view is not None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tilec.analysis.host import LaunchFacts
+from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import Builder
 from tilec.ir.control import WHILE, build_region, emit_control, if_else
@@ -74,7 +74,7 @@ def _threads_for_tiles(body: Region) -> int:
 def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple[Region, Mapping]:
     threads = staging.threads or _threads_for_tiles(kernel.body)
     team = Team(threads, WARPS_MERGED if threads == WARP and not staging.rings else 1)
-    extents: list[Expr] = [extent.number or ("grid", a) for a, extent in enumerate(kernel.grid)]
+    extents: list[Expr] = [host_expr(extent) or 0 for extent in kernel.grid]
     logical = _product(extents)
     message = f"the grid has over {MAX_BLOCKS:,} blocks; use larger tiles, or loop in the kernel"
     launch.promise(Check(("le", logical, MAX_BLOCKS), message, (("blocks", logical),), kernel.span))

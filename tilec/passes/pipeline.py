@@ -20,6 +20,7 @@ from tilec.passes.distribute import distribute
 from tilec.passes.engines import choose_engines
 from tilec.passes.facts import complete_facts
 from tilec.passes.fuse import fuse_multiply_adds
+from tilec.passes.interleave import interleave_copies
 from tilec.passes.layouts import infer_layouts
 from tilec.passes.mapping import Mapping, fixed_threads, map_blocks
 from tilec.passes.narrow import narrow_indices
@@ -74,8 +75,9 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
         layouts = infer_layouts(body, team.threads)
         if staging.specialized:
             use_bulk_stores(body, layouts, team, aliasing, launch)
-        roles[position] = distribute(body, layouts, team, aliasing)
+        roles[position] = distribute(body, layouts, team, aliasing, target)
         remove_dead_code(roles[position])
+        interleave_copies(roles[position])
     shared_bytes = allocate_shared_memory(roles, staging.rings, teams[0], kernel.hints, target)
     roles = [insert_barriers(body, team, aliasing) for body, team in zip(roles, teams, strict=True)]
     body = narrow_indices(

@@ -29,7 +29,7 @@ class _Rotation(Rewriter):
         self.slicer, self.uses = Slicer(body), Counter(body.uses())
 
     def parts(self, loop: Op) -> tuple[list[Op], list[Op], list[Op], int] | None:
-        """A body's ops up to its first product, those after, those of its last, and what it yields."""
+        """The ops up to the first product, those after, those of the last, and what it carries."""
         region = loop.regions[0]
         products = [op for op in region.ops if is_asynchronous(op)]
         if len(products) < 2 or any(op.kind is STAGE or op.regions for op in region.ops):

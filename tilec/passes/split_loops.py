@@ -7,12 +7,13 @@ from functools import reduce
 
 from tilec.analysis.linear import Form, Prover, Window, scaled_sum
 from tilec.ir.builder import builder
-from tilec.ir.control import FOR, Control, counted_loop
+from tilec.ir.control import FOR, IF, Control, counted_loop
 from tilec.ir.nodes import Constant, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import index
 from tilec.isa.arithmetic import add, le, lt, maximum, minimum, mul, select, sub
+from tilec.lowering.access import View
 from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import total
 from tilec.numerics.casts import CAST, cast
@@ -39,9 +40,12 @@ class _Tests:
         self.limits: list[Form] = []
         """The early outcomes hold while every one of these is at most zero."""
         self.outcomes: dict[Op, bool] = {}
-        self.inside: dict[Op, set[int]] = {}
+        self.inside: dict[Op, tuple[View, set[int]]] = {}
         """For each access, the axes along which it ends inside its array."""
         self.invariant = self._invariants(loop)
+        # An `if` with no `else` that holds early on is what skips work past the end.
+        branches = (op for op in self.region.walk() if op.kind is IF and not op.regions[1].ops)
+        self.guards = {op.operands[0] for op in branches}
         for op in self.region.walk():
             self.examine(op)
 
@@ -72,13 +76,19 @@ class _Tests:
         elif isinstance(op.kind, TileOp) and (view := op.kind.view(op)) is not None:
             for axis, (window, edges) in enumerate(zip(view.windows, view.edges, strict=True)):
                 if edges.end and self.accept(self.prover.overshoot(window)):
-                    self.inside.setdefault(op, set()).add(axis)
-        elif op.kind in (lt, le) and op.result.shape and op.operands[0].dtype.is_integer:
+                    self.inside.setdefault(op, (view, set()))[1].add(axis)
+        elif (
+            op.kind in (lt, le)
+            and (op.result.shape or op.result in self.guards)
+            and op.operands[0].dtype.is_integer
+        ):
             a, b = op.operands
             for outcome, low, high in ((True, a, b), (False, b, a)):
                 strict = (op.kind is lt) == outcome
-                if not self.masks_everything(op, outcome) and self.accept(
-                    self.gap(low, high, strict)
+                if (
+                    (outcome or op.result.shape)
+                    and not self.masks_everything(op, outcome)
+                    and self.accept(self.gap(low, high, strict))
                 ):
                     self.outcomes[op] = outcome
 
@@ -130,12 +140,14 @@ class _Splitter(Rewriter):
         if self.early is not None and op in self.early.outcomes:
             return [constant(op.result.dtype, self.early.outcomes[op], op.result.shape)]
         if self.early is not None and op in self.early.inside:
-            axes = self.early.inside[op]
-            edges = tuple(
-                e._replace(end=e.end and a not in axes) for a, e in enumerate(op.attrs["_edges"])
-            )
+            view, axes = self.early.inside[op]
+            edges = tuple(e._replace(end=e.end and a not in axes) for a, e in enumerate(view.edges))
             operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
             return builder().emit(op.kind, operands, types, {**op.attrs, "_edges": edges})
+        if op.kind is IF and (condition := self[op.operands[0]].number) is not None:
+            taken = op.regions[not condition]
+            self.inline(taken)
+            return [self[value] for value in taken.yields]
         nested = (inner.kind for inner in op.walk() if inner is not op)
         if op.kind is not FOR or any(isinstance(kind, Control) and kind.repeats for kind in nested):
             return self.copy(op)

@@ -10,27 +10,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tilec.ir.builder import emit, emit_statement
 from tilec.ir.control import counted_loop
 from tilec.ir.nodes import Op, Value
 from tilec.ir.types import Type, i32, index
-from tilec.isa import copies, mbarrier, memory
+from tilec.isa import copies, mbarrier
 from tilec.isa.arithmetic import add, and_, eq, lt, mul, select, xor
-from tilec.isa.conversion import convert, pick, spread
+from tilec.isa.conversion import convert
 from tilec.isa.memory import Buffer, shared_address, stage_count
 from tilec.isa.threads import WARP, elect
+from tilec.lowering.access import View
 from tilec.lowering.protocol import Lowering, Priority, Reader, TileOp, Wish
 from tilec.lowering.team import TRUE, ZERO, Team, digit
 from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile
+from tilec.tensorcore.thread_copy import copy_accesses, copy_in_strips, is_direct
 from tilec.tensorcore.tma import Boxes
 from tilec_runtime.errors import Span
 
 MAX_STAGES = 8
 _BARRIER_BYTES = 8
-_LOADS_IN_FLIGHT = 32
-"""For each thread, of those too narrow for `cp.async`. They pass through registers."""
 
 
 @dataclass(eq=False)
@@ -55,12 +53,6 @@ class Piece:
     def reader(self) -> Reader:
         assert isinstance(self.source.kind, Reader)
         return self.source.kind
-
-    def as_load(self, operands: Sequence[Value]) -> Op:
-        source = self.source
-        return Op(
-            source.kind, list(operands), source.attrs, source.span, [Value(source.result.type)]
-        )
 
     def boxes(self) -> Boxes:
         view = self.reader.view(self.source)
@@ -182,6 +174,15 @@ class Fill(TileOp):
     pure = False
     essential = True
 
+    def load(self, op: Op) -> Op:
+        source = op.attrs["piece"].source
+        attrs = {**source.attrs, **op.attrs}
+        return Op(source.kind, op.operands[:-1], attrs, op.span, [Value(source.result.type)])
+
+    def view(self, op: Op) -> View | None:
+        reader: Reader = op.attrs["piece"].reader
+        return reader.view(self.load(op))
+
     def wishes(self, op: Op, threads: int) -> list[Wish]:
         piece, tiles = op.attrs["piece"], [value for value in op.operands if value.shape]
         layout = piece.reader.coalesced_layout(piece.source, threads)
@@ -189,53 +190,22 @@ class Fill(TileOp):
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         piece, slot, team = op.attrs["piece"], lowering[op.operands[-1]], lowering.team
-        load, arrays = piece.as_load(op.operands[:-1]), piece.source.attrs["array"]
+        load, arrays, reader = self.load(op), piece.source.attrs["array"], piece.reader
         target = Located(piece.tile, piece.ring.buffer, piece.address(slot))
-        if piece.by_tma:
-            view = piece.reader.view(piece.as_load([lowering[value] for value in load.operands]))
-            piece.boxes().load(
-                view, target, piece.ring.barrier(slot, empty=False), _leader(team), arrays
-            )
-            return []
-        layout = piece.reader.coalesced_layout(piece.source, team.threads)
-        registers, address, present, attrs = piece.reader.accesses(load, lowering, layout)
-        width, offsets, item = attrs["width"], attrs["offsets"], piece.tile.dtype.size
-        firsts = registers[:: width // item]
-        enabled = and_(team.valid(layout, range(len(layout.shape)), firsts), team.is_owner(layout))
-        if width >= 4 and piece.reader.fastest_axes(piece.source)[0] == piece.tile.order[0]:
-            place, places = target.addresses(team, layout, firsts)
-            copies.cp_async(
-                place,
-                address,
-                enabled,
-                present,
-                memory=target.buffer,
-                arrays=arrays,
-                width=width,
-                shared_offsets=places,
-                global_offsets=offsets,
-            )
-            return []
-        count = len(offsets)
-        for start in range(0, count, _LOADS_IN_FLIGHT):
-            some = np.arange(start, min(start + _LOADS_IN_FLIGHT, count))
-            source, loaded, stored = (
-                pick(spread(v, count), some) for v in (address, present, enabled)
-            )
-            data = memory.load(
-                piece.tile.dtype,
-                source,
-                loaded,
-                memory=arrays,
-                cache="nc",
-                width=width,
-                offsets=tuple(offsets[i] for i in some),
-            )
-            place, places = target.addresses(
-                team, layout, registers.reshape(count, -1)[some].ravel()
-            )
-            stored = pick(stored, np.arange(len(some)).repeat(width // item))
-            memory.store(data, place, stored, memory=target.buffer, width=item, offsets=places)
+        fastest, view = reader.fastest_axes(piece.source)[0], reader.view(load)
+        if view is not None:
+            view = View.of(load, view.type, [lowering[value] for value in load.operands])
+            if piece.by_tma:
+                full = piece.ring.barrier(slot, empty=False)
+                piece.boxes().load(view, target, full, _leader(team), arrays)
+                return []
+            if not is_direct(target, fastest, view.vector * view.type.dtype.size):
+                copy_in_strips(team, target, view, arrays)
+                return []
+        layout = reader.coalesced_layout(piece.source, team.threads)
+        copy_accesses(
+            team, target, layout, reader.accesses(load, lowering, layout), fastest, arrays
+        )
         return []
 
 
