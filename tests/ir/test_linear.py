@@ -9,21 +9,24 @@ import pytest
 from ir.evaluation import unknown
 from tilec.analysis.linear import Prover, Window
 from tilec.ir.builder import Builder, emit
+from tilec.ir.control import counted_loop
 from tilec.ir.facts import Fact
 from tilec.ir.numbers import constant
 from tilec.ir.types import Type, i8, index
-from tilec.isa.arithmetic import add, minimum, mul, sub
+from tilec.isa.arithmetic import add, maximum, minimum, mul, sub
 from tilec.numerics.casts import cast
-from tilec.numerics.integer import cdiv, floordiv
+from tilec.numerics.integer import cdiv, floordiv, mod
 from tilec.ops.creation import BLOCK_ID
 from tilec_runtime.expressions import evaluate
 
-TRIALS = 20
+TRIALS = 40
 NUMPY = {
     add: np.add,
     sub: np.subtract,
     mul: np.multiply,
     minimum: np.minimum,
+    maximum: np.maximum,
+    mod: lambda a, b: np.where(b == 0, 0, a % np.where(b == 0, 1, b)),
     floordiv: np.floor_divide,
     cdiv: lambda a, b: -(-a // b),
 }
@@ -116,3 +119,25 @@ def test_a_blocks_tile_lies_inside_its_array(rounding, divisor, launch, inside):
         size = size_argument(Fact(0, 2**40, divisor))
         origin = mul(block_below(rounding(size, 128)), 128)
     assert Prover(launch).inside(Window(origin, size, 128)) == inside
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_clamped_or_wrapped_index_needs_a_positive_size(least):
+    with Builder().active():
+        size, head = size_argument(Fact(least, 2**31)), unknown(index, "h", Fact(0, 2**31))
+        origins = minimum(floordiv(head, 4), sub(size, 1)), mod(head, size)
+    assert [Prover().inside(Window(origin, size, 1)) for origin in origins] == [least > 0] * 2
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 9), (-9, 0), (-9, 9), (-1, -1), (-3, -3)])
+def test_a_strided_counter_stops_short_of_its_distance(low, high):
+    covered = []
+    with Builder().active():
+        distance = size_argument(Fact(-99, 99))
+        step = constant(index, low) if low == high else unknown(index, "step", Fact(low, high))
+        trips = cdiv(distance, step)
+        counted_loop(constant(index, 0), trips, [], lambda n: covered.append(mul(n, step)))
+    prover = Prover()
+    for pair, holds in (((*covered, distance), low >= 0), ((distance, *covered), high <= 0)):
+        assert prover.ends_inside(Window(*pair, 1)) == holds
+        assert not prover.ends_inside(Window(*pair, 2))

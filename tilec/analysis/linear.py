@@ -7,13 +7,14 @@ most derived first, is replaced by its symbolic bound.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.ir.nodes import Value
-from tilec.isa.arithmetic import add, mul, sub
+from tilec.isa.arithmetic import add, maximum, minimum, mul, sub
 from tilec.numerics.casts import CAST
 from tilec.numerics.integer import cdiv, floordiv, mod
 from tilec_runtime.plan import Expr
@@ -53,10 +54,10 @@ class Prover:
         self._depths: dict[Value, int] = {}
 
     def starts_inside(self, window: Window) -> bool:
-        return self._never_positive(scaled_sum((-1, self.form(window.origin))))
+        return self.never_positive(scaled_sum((-1, self.form(window.origin))))
 
     def ends_inside(self, window: Window) -> bool:
-        return self._never_positive(self.overshoot(window))
+        return self.never_positive(self.overshoot(window))
 
     def overshoot(self, window: Window) -> Form:
         """How far a window reaches past the end of its array."""
@@ -80,7 +81,7 @@ class Prover:
         return scaled_sum((1, self.form(window.extent)), (-1, self.form(window.origin)))
 
     def _equal(self, a: Form, b: Form) -> bool:
-        return all(self._never_positive(scaled_sum((sign, a), (-sign, b))) for sign in (1, -1))
+        return all(self.never_positive(scaled_sum((sign, a), (-sign, b))) for sign in (1, -1))
 
     def form(self, value: Value) -> Form:
         if value not in self._forms:
@@ -121,25 +122,62 @@ class Prover:
         if (ends := op.kind.between(op, value)) is not None:
             return scaled_sum((1, self.form(ends[1])), (-1, _ONE)) if upper else self.form(ends[0])
         divisor = op.operands[1].fact.exact if op.kind in (floordiv, cdiv) else None
-        if divisor is None or divisor <= 0:
+        if not divisor or (divisor == -1 and op.operands[0].fact.low == value.dtype.limits[0]):
             return None
-        rounding = divisor - math.gcd(op.operands[0].fact.divisor, divisor)
+        rounding = abs(divisor) - math.gcd(op.operands[0].fact.divisor, divisor)
         slack = (rounding if upper else 0) if op.kind is cdiv else (0 if upper else -rounding)
         scale = Fraction(1, divisor)
-        return scaled_sum((scale, self.form(op.operands[0])), (scale * slack, _ONE))
+        return scaled_sum((scale, self.form(op.operands[0])), (abs(scale) * slack, _ONE))
 
-    def _never_positive(self, form: Form) -> bool:
+    def _loose_bounds(self, value: Value, upper: bool) -> tuple[list[Form], bool]:
+        """Bounds that may say less than the value's range, and whether each holds by itself.
+
+        If not, at least one of them holds.
+        """
+        op = value.op
+        if op is not None and op.kind in (minimum, maximum):
+            return [self.form(operand) for operand in op.operands], upper == (op.kind is minimum)
+        if op is not None and op.kind is mod and upper and op.operands[1].fact.low > 0:
+            return [scaled_sum((1, self.form(op.operands[1])), (-1, _ONE))], True
+        if (distance := _distance_ahead(value, upper)) is not None:
+            return [scaled_sum((1, self.form(distance)), (-1 if upper else 1, _ONE))], True
+        return [], True
+
+    def never_positive(self, form: Form) -> bool:
         if _greatest(form) < 1 or _greatest(self._relaxed(form, keep_host=False)) < 1:
             return True
-        return self.launch is not None and self._ask(self.launch, self._relaxed(form, True))
+        if self._by_cases(form, None, iter(range(_MAX_STEPS))):
+            return True
+        return self.launch is not None and (
+            self._ask(self.launch, self._relaxed(form, keep_host=True))
+            or self._by_cases(form, self.launch, iter(range(_MAX_STEPS)))
+        )
+
+    def _by_cases(self, form: Form, launch: LaunchFacts | None, steps: Iterator[int]) -> bool:
+        """Searches through the loose bounds too, until the shared `steps` run out."""
+        if _greatest(form) < 1:
+            return True
+        if next(steps, None) is None:
+            return False
+        for value in self._most_derived_first(form, keep_host=launch is not None):
+            upper = form[value] > 0
+            bound = self._bound(value, upper)
+            bounds, each = self._loose_bounds(value, upper) if bound is None else ([bound], True)
+            if bounds:
+                cases = (self._by_cases(_replaced(form, value, b), launch, steps) for b in bounds)
+                return any(cases) if each else all(cases)
+        return launch is not None and self._ask(launch, form)
+
+    def _most_derived_first(self, form: Form, keep_host: bool) -> list[Value]:
+        values = [v for v in form if v and not (keep_host and host_expr(v) is not None)]
+        return sorted(values, key=self._depth, reverse=True)
 
     def _relaxed(self, form: Form, keep_host: bool) -> Form:
         """An upper bound of `form` in more basic values."""
         for _ in range(_MAX_STEPS):
-            values = [v for v in form if v and not (keep_host and host_expr(v) is not None)]
-            for value in sorted(values, key=self._depth, reverse=True):
+            for value in self._most_derived_first(form, keep_host):
                 if (bound := self._bound(value, form[value] > 0)) is not None:
-                    form = scaled_sum((1, form), (-form[value], {value: 1}), (form[value], bound))
+                    form = _replaced(form, value, bound)
                     break
             else:
                 break
@@ -180,6 +218,22 @@ class Prover:
         if op.kind is mod:
             return ("max", ("sub", divisor, 1), 0)
         return ("floordiv", self._host_bound(dividend), divisor)
+
+
+def _replaced(form: Form, value: Value, bound: Form) -> Form:
+    return scaled_sum((1, form), (-form[value], {value: 1}), (form[value], bound))
+
+
+def _distance_ahead(value: Value, rising: bool) -> Value | None:
+    """The `d` that `count * step` stops short of, where `0 <= count < cdiv(d, step)`."""
+    if (op := value.made_by(mul)) is None:
+        return None
+    count, step = op.operands
+    ends = count.op and count.op.kind.between(count.op, count)
+    trips = ends[1].made_by(cdiv) if ends and count.fact.low >= 0 else None
+    if trips is None or trips.operands[1] is not step:
+        return None
+    return trips.operands[0] if (step.fact.low >= 0 if rising else step.fact.high <= 0) else None
 
 
 def _greatest(form: Form) -> Rational:

@@ -13,6 +13,7 @@ from tilec.frontend.merging import MISSING, from_slots, opened, same_pattern, se
 from tilec.frontend.scopes import Undefined, assigned_names
 from tilec.ir.builder import builder
 from tilec.ir.control import FOR, WHILE, counter_fact, emit_control
+from tilec.ir.facts import Fact
 from tilec.ir.nodes import Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import Type, bool_, index
@@ -106,7 +107,8 @@ class Loops(Branches):
 
         def body(counter: Value) -> bool:
             counter.fact = counter_fact(begin, end)
-            self.iteration(node, Tile(counter if plain else add(start, mul(counter, step))))
+            item = counter if plain else add(start, _covered(counter, step, sub(stop, start)))
+            self.iteration(node, Tile(item))
             return True
 
         if not _contains(node.body, (ast.Break, ast.Return)):
@@ -201,6 +203,16 @@ class Loops(Branches):
                 history.patterns, self.progress.loop = dict(patterns), outer
                 return region, patterns, again
             patterns = grown
+
+
+def _covered(count: Value, step: Value, distance: Value) -> Value:
+    """How far a strided loop has come. It is short of `distance`, so it does not wrap around."""
+    covered = mul(count, step)
+    if step.number is None and covered.made_by(mul):
+        low = min(distance.fact.low + 1, 0) if step.fact.low < 0 else 0
+        high = max(distance.fact.high - 1, 0) if step.fact.high > 0 else 0
+        covered.fact = Fact(low, high).both(covered.fact)
+    return covered
 
 
 def _same(a: dict[str, Any], b: dict[str, Any]) -> bool:
