@@ -1,5 +1,7 @@
 """Lanes that a load found outside its array stay out of reductions."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,138 @@ def test_operands_that_agree_stay_clear_after_branches_and_loops():
 @pytest.mark.parametrize("text", ["t * 0 + 1", "t.astype(u8) >= 0", "t % 1 == 0"])
 def test_folding_keeps_the_mark(text):
     assert_computes(np.int32(15), f"sum({text})", LOAD, x=X)
+
+
+def summed(shape, term, trips):
+    return f"acc = zeros({shape}, f32)", f"for j in range({trips}):", f"    acc += {term}"
+
+
+ROW_PAIR = "load(x, (bid(0) - 1, 0), (1, 4)) + load(x, (bid(0), 0), (1, 4))"
+ROW_PAIRS = summed((2, 4), "load(x, (j, 0), (2, 4))", 2)
+
+
+@pytest.mark.parametrize(
+    ("expected", "text", "lines"),
+    [
+        ([8, 4], "sum(acc, axis=1)", ROW_PAIRS),
+        ([[8], [4]], "acc @ ones((4, 1), f32)", ROW_PAIRS),
+        ([8, 4], "sum(where(load(x, (0, 0), (2, 4)) > 0, acc, 0), axis=1)", ROW_PAIRS),
+        ([4], f"sum({ROW_PAIR}, axis=1)", ()),
+        (12, "sum(acc)", summed((4,), "load(x, (j, 0), (1, 4)).reshape(4)", 5)),
+        (
+            [48],
+            "sum(acc * ones((1, 4), f32), axis=1)",
+            summed((1, 1), "sum(load(x, (j, 0), (1, 4)), axis=1, keepdims=True)", 4),
+        ),
+    ],
+)
+def test_a_clash_on_another_axis_loses_no_data(expected, text, lines):
+    assert_computes(np.array(expected, "f4"), text, *lines, x=np.ones((3, 4), "f4"))
+
+
+def test_a_clash_does_not_switch_off_a_scatter():
+    scatter = "scatter(out, (arange(2)[:, None], arange(4)[None, :]), acc)"
+    found = computed((2, 4), "f4", *ROW_PAIRS, scatter, x=np.ones((3, 4), "f4"))
+    assert found.tolist() == [[2] * 4, [1] * 4]
+
+
+def test_a_clash_outlives_a_reduction_of_another_axis():
+    with pytest.raises(TileError, match="padding_mode"):
+        assert_computes(
+            np.float32(12), "sum(sum(acc, axis=1))", *ROW_PAIRS, x=np.ones((3, 4), "f4")
+        )
+
+
+@pytest.mark.parametrize("pair", ["a + b", "b + c"])
+def test_tiles_of_different_iterations_clash(pair):
+    lines = (
+        "a = b = c = zeros((4,), i32)",
+        "for k in range(3):",
+        "    a, b, c = b, c, load(x, (k,), (4,))",
+    )
+    with pytest.raises(TileError, match="padding_mode"):
+        assert_computes(np.int32(0), f"sum({pair})", *lines, x=numbered(10))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "advice"),
+    [
+        ("sum", "f4", "ZERO$"),
+        ("max", "f4", "NEG_INF$"),
+        ("argmin", "f4", "POS_INF$"),
+        ("prod", "f4", "ZERO, and put 1 "),
+        ("min", "i1", "ZERO, and put 127 "),
+        ("max", "u4", "ZERO$"),
+    ],
+)
+def test_the_advice_suits_the_reduction(name, dtype, advice):
+    line = f"store(out, (), {name}(load(x, (0,), (4,)) + load(x, (1,), (4,)), axis=0))"
+    with pytest.raises(TileError) as caught:
+        computed((), "f4", line, x=numbered(6, dtype=dtype))
+    assert re.search(advice, caught.value.message)
+
+
+def hand_masked_sum(update):
+    lines = (
+        "N = x.shape[0]",
+        "acc = zeros((32,), i32)",
+        "for j in range(cdiv(N, 32)):",
+        "    i, t = j * 32 + arange(32), load(x, (j,), (32,))",
+        f"    {update}",
+    )
+    return computed((), "i4", *lines, "store(out, (), sum(acc))", x=numbered(70), n=69)
+
+
+@pytest.mark.parametrize(
+    ("update", "count"),
+    [
+        ("acc += where(i < N, t, 0)", 70),
+        ("acc = where(i < N, acc + t, acc)", 70),
+        ("acc += where(i >= N, 0, t)", 70),
+        ("acc += where(~(i > N - 1) & (i >= 0), t, 0)", 70),
+        ("acc += where(arange(32) < N - j * 32, t, 0)", 70),
+        ("acc += where(i < n, t, 0)", 69),
+        ("acc += where(i[:, None] < N, t[:, None], 0).reshape(32)", 70),
+    ],
+)
+def test_a_mask_by_hand_needs_no_padding_mode(update, count):
+    assert hand_masked_sum(update) == numbered(count).sum()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "where(i <= N, t, 0)",
+        "where(i < N, 0, t)",
+        "where((i < N) | (i > 80), t, 0)",
+        "where(i < N, t.reshape(4, 8).transpose().reshape(32), 0)",
+        "sum(where(i[:, None] < N, t[None, :], 0), axis=0)",
+    ],
+)
+def test_a_mask_that_lets_absent_lanes_through_still_clashes(term):
+    with pytest.raises(TileError, match="padding_mode"):
+        hand_masked_sum(f"acc += {term}")
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        "bid(0) * 3, min(M, bid(0) * 3 + 3)",
+        "bid(0), M, num_blocks(0)",
+        "M - 1 - bid(0), -1, -num_blocks(0)",
+        "M - 1 - bid(0), -1, -2",
+    ],
+)
+def test_rows_that_a_range_keeps_in_bounds_do_not_clash(bounds, rows):
+    lines = (
+        "acc = zeros((1, 3), i32)",
+        f"for i in range({bounds}):",
+        "    acc += load(x, (i, 0), (1, 3))",
+        "store(out, (bid(0),), sum(acc))",
+    )
+    kernel = kernel_of("x: i32[M, 3], out: i32[2]", *lines, grid="2")
+    assert "inside" not in kernel.compile().ir
+    x, out = numbered(rows, 3), numbered(2)
+    kernel(x, out)
+    assert out.sum() == x.sum()

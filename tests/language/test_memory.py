@@ -299,3 +299,13 @@ def test_mistakes_are_located(line, message):
     with pytest.raises(TileError, match=message) as caught:
         kernel_of("x", line)(numbered(4, 4))
     assert caught.value.span.line == 3
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_cutiles_hints_are_accepted(allowed):
+    hints = f"latency=3, allow_tma={allowed}"
+    kernel = kernel_of("x: i32[4], y: i32[4]", f"store(y, 0, load(x, 0, 4, {hints}), {hints})")
+    x, y = numbered(4), np.zeros(4, np.int32)
+    kernel(x, y)
+    assert (x == y).all()
+    assert kernel.compile().ir.count("allow_tma") == (0 if allowed else 2)

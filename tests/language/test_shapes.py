@@ -88,3 +88,9 @@ def test_mistakes_are_located(text, message):
     with pytest.raises(TileError, match=message) as caught:
         kernel_of("x", SOURCES[0], text)(X)
     assert caught.value.span.line == 4
+
+
+def test_reshape_takes_its_extents_one_by_one():
+    x = numbered(4)
+    assert_computes(x.reshape(2, 2), "load(x, (0,), (4,)).reshape(2, 2)", x=x)
+    assert_computes(x.reshape(2, 2), "load(x.reshape(2, -1), (0, 0), (2, 2))", x=x)

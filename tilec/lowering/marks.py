@@ -10,13 +10,20 @@ from tilec.analysis.linear import Prover, Window
 from tilec.ir.nodes import Value
 from tilec_runtime.errors import Span, TileError
 
+LONG_AGO = 2
+"""Iterations are counted only this far back, so two such loads may be from different ones."""
+PAD_WITH_ZERO = "give their loads padding_mode=PaddingMode.ZERO"
+
 
 class Cause(NamedTuple):
     """A load's window along one axis, or along several that a reshape has merged."""
 
     windows: tuple[Window, ...]
-    earlier: bool = False
-    """It was loaded in an earlier iteration of a loop that moves the window."""
+    earlier: int = 0
+    """How many iterations ago it was loaded, in loops that move the window."""
+
+    def aged(self) -> Cause:
+        return self._replace(earlier=min(self.earlier + 1, LONG_AGO))
 
 
 class Clash(NamedTuple):
@@ -26,8 +33,7 @@ class Clash(NamedTuple):
     causes: tuple[Cause, ...]
 
     def is_harmless(self, prover: Prover) -> bool:
-        first, *others = self.causes
-        return all(_alike(prover, first, cause) for cause in others) or all(
+        return all(_alike(prover, self.causes[0], cause) for cause in self.causes) or all(
             prover.inside(window) for cause in self.causes for window in cause.windows
         )
 
@@ -53,22 +59,27 @@ class Mark:
         """Whether the absent lanes can only be ones that `cause` makes absent too."""
         return not self.stretched and all(_alike(prover, cause, own) for own in self.causes)
 
-    def require_clear(self, prover: Prover, user: Span | None) -> None:
+    def usable(self, prover: Prover) -> Mark:
+        """Without its mask if operands clashed, since that would drop lanes that hold data."""
+        if self.present is None or all(clash.is_harmless(prover) for clash in self.clashes):
+            return self
+        return replace(self, present=None)
+
+    def require_clear(self, prover: Prover, user: Span | None, remedy: str = PAD_WITH_ZERO) -> None:
         """Refuses a reduction whose result would depend on a guess."""
         for clash in self.clashes:
             if not clash.is_harmless(prover):
                 raise TileError(
                     "these operands may run off their arrays at different lanes, and the result "
                     f"is then reduced along that axis (line {user.line if user else '?'}), so it "
-                    "is unclear which lanes count; give their loads a padding_mode, such as "
-                    "padding_mode=PaddingMode.ZERO",
+                    f"is unclear which lanes count; {remedy}",
                     clash.span,
                 )
 
 
 def _alike(prover: Prover, a: Cause, b: Cause) -> bool:
     return (
-        a.earlier == b.earlier
+        a.earlier == b.earlier < LONG_AGO
         and len(a.windows) == len(b.windows)
         and all(map(prover.alike, a.windows, b.windows))
     )

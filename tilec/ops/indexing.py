@@ -314,7 +314,7 @@ def _all_needed(marks: Sequence[Mark]) -> list[Mark]:
 
 def _both(a: Mark, b: Mark) -> Mark:
     causes = dict.fromkeys(
-        Cause(tuple(dict.fromkeys(x.windows + y.windows)), x.earlier or y.earlier)
+        Cause(tuple(dict.fromkeys(x.windows + y.windows)), max(x.earlier, y.earlier))
         for x, y in product(a.causes, b.causes)
     )
     present = both_present(a.present, b.present)

@@ -41,6 +41,8 @@ from tilec.ops.tile import (
     describe,
     method,
     static_axis,
+    static_flag,
+    static_int,
     static_permutation,
     static_shape,
 )
@@ -100,7 +102,7 @@ class TileAccess(TileOp):
         layout = self.wishes(op, threads)[0].layout
         if op.attrs["layout"] is None and lowering.has_layout(tile):
             view, inferred = self.view(op), lowering.layout(tile)
-            layout = inferred if view.suits(inferred, threads) else view.layout_to_convert(threads)
+            layout = inferred if view.suits(inferred, threads, self.writes) else view.layout_to_convert(threads)
         return layout
 
     def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:
@@ -215,6 +217,13 @@ def _access(
     return operands, attrs
 
 
+def _hints(latency: object, allow_tma: object) -> dict[str, bool]:
+    """The attributes for cuTile's hints."""
+    if latency is not None:
+        static_int(latency, "latency")
+    return {} if allow_tma is None or static_flag(allow_tma, "allow_tma") else {"allow_tma": False}
+
+
 def _first_element(position: Value, extent: int) -> Value:
     # A wild index must stay out of bounds, not wrap round into them.
     reach = (1 << 62) // extent
@@ -239,11 +248,13 @@ def load(
     order: object = "C",
     padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
     layout: Layout | None = None,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
 ) -> Tile:
     """The tile of `shape` at position `index` among such tiles, or from the element at `offset`.
 
     `order` permutes the array's axes first. Shape `()` loads one element. `layout` fixes which
-    thread holds which elements.
+    thread holds which elements. `allow_tma=False` keeps TMA away, and `latency` has no effect.
     """
     if shape is None:
         raise TileError("load needs the tile's shape, as in load(x, (bid(0),), (1024,))")
@@ -256,6 +267,7 @@ def load(
     tile_shape = static_shape(shape)
     full_shape = tile_shape or (1,) * view.ndim
     operands, attrs = _access(view, index, offset, full_shape, layout)
+    attrs |= _hints(latency, allow_tma)
     loaded = emit(LOAD, operands, Type(view.dtype, full_shape), **attrs, padding=padding)
     return Tile(reshaped(loaded, tile_shape))
 
@@ -269,6 +281,8 @@ def store(
     offset: object = None,
     order: object = "C",
     layout: Layout | None = None,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
 ) -> None:
     """Writes `tile` where `load` would read it, leaving out the lanes outside the array."""
     if tile is None:
@@ -283,6 +297,7 @@ def store(
     value = to_value(tile, view.dtype)
     value = reshaped(value, value.shape or (1,) * view.ndim)
     operands, attrs = _access(view, index, offset, value.shape, layout)
+    attrs |= _hints(latency, allow_tma)
     emit_statement(STORE, [*operands, value], **attrs)
 
 
@@ -323,13 +338,15 @@ def _slice_array(array: Array, axis: int, start: Operand, stop: Operand) -> Arra
 
 
 @method(Array, "reshape")
-def _reshape_array(array: Array, shape: object) -> Array:
+def _reshape_array(array: Array, shape: object, *more: object) -> Array:
     """A view of the same elements, in row-major order, in a new shape. One extent may be -1.
 
     The sizes must agree, and axes that merge must be compact. Each launch checks that, even for a
     reshape in a branch. Where it depends on the block or on data, a view that fails is empty.
     """
-    given = [to_index(extent, "an array's extent") for extent in as_tuple(shape)]
+    given = [
+        to_index(n, "an array's extent") for n in ((shape, *more) if more else as_tuple(shape))
+    ]
     known = [extent for extent in given if extent.number != -1]
     if len(given) > MAX_RANK:
         raise TileError(f"an array has at most {MAX_RANK} axes, but this shape has {len(given)}")

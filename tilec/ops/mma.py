@@ -9,19 +9,19 @@ from functools import reduce
 from tilec.ir.builder import emit
 from tilec.ir.nodes import Op, Value
 from tilec.ir.numbers import constant
-from tilec.ir.types import DType, Type, f32, i32, u32
+from tilec.ir.types import DType, Shape, Type, f32, i32, u32
 from tilec.isa.arithmetic import select
 from tilec.lowering.marks import Cause, Mark
 from tilec.lowering.protocol import Marking, Reader, TileOp
 from tilec.numerics.casts import cast
 from tilec.ops.arithmetic import as_number
+from tilec.ops.mark_merging import combined
 from tilec.ops.promotion import as_tile, category, common_kind, to_value
 from tilec.ops.reductions import any_along
 from tilec.ops.shapes import (
     both_present,
     broadcast_shape,
     broadcasted,
-    combined,
     permuted,
     reshaped,
     traced,
@@ -108,13 +108,21 @@ def _accumulator(dtype: DType) -> DType:
     )
 
 
+def _check_shapes(x: Shape, y: Shape, least_rank: int) -> None:
+    batches = zip(reversed(x[:-2]), reversed(y[:-2]), strict=False)
+    if (
+        min(len(x), len(y)) < least_rank
+        or x[-1] != y[-2:][0]
+        or any(m != n and 1 not in (m, n) for m, n in batches)
+    ):
+        raise TileError(
+            f"cannot multiply tiles of shapes {x} and {y}: "
+            "they must be (..., M, K) and (..., K, N), with leading axes that broadcast"
+        )
+
+
 def _multiply(x: Tile, y: Tile, acc: Tile | None, fast: bool) -> Value:
     """The product in the wide type."""
-    if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-2]:
-        raise TileError(
-            f"cannot multiply tiles of shapes {x.shape} and {y.shape}: "
-            "they must be (..., M, K) and (..., K, N)"
-        )
     batch = broadcast_shape(x.shape[:-2], y.shape[:-2])
     shape = broadcast_shape((*batch, x.shape[-2], y.shape[-1]))
     dtypes = _operand_dtypes(x, y)
@@ -141,8 +149,9 @@ def mma(x: Operand, y: Operand, /, acc: Operand, *, use_fast_acc: bool = False) 
     Hopper's tensor cores add fp8 products with fewer bits than f32 has, so each product is added
     to `acc` apart, unless `use_fast_acc` says that this loss is acceptable.
     """
-    start = as_tile(acc)
-    total = _multiply(as_tile(x), as_tile(y), start, static_flag(use_fast_acc, "use_fast_acc"))
+    x, y, start = as_tile(x), as_tile(y), as_tile(acc)
+    _check_shapes(x.shape, y.shape, least_rank=2)
+    total = _multiply(x, y, start, static_flag(use_fast_acc, "use_fast_acc"))
     return Tile(total if start._weak else cast(total, start.dtype))
 
 
@@ -150,6 +159,7 @@ def mma(x: Operand, y: Operand, /, acc: Operand, *, use_fast_acc: bool = False) 
 def matmul(x: Operand, y: Operand, /) -> Tile:
     """`x @ y`, as in NumPy. Floats give their own type, and narrow integers 32 bits."""
     x, y = as_tile(x), as_tile(y)
+    _check_shapes(x.shape, y.shape, least_rank=1)
     a = Tile(reshaped(x._value, (1, *x.shape)), x._weak) if x.ndim == 1 else x
     b = Tile(reshaped(y._value, (*y.shape, 1)), y._weak) if y.ndim == 1 else y
     total = _multiply(a, b, None, False)

@@ -12,6 +12,7 @@ from tilec.ir.types import DType, Type, bool_, f32, i32, u32
 from tilec.isa import arithmetic as isa
 from tilec.layout.distribution import Distribution
 from tilec.lowering.exchange import exchange
+from tilec.lowering.marks import PAD_WITH_ZERO
 from tilec.lowering.protocol import Lowering, Marking, TileOp
 from tilec.lowering.reduction import Combiner, reduce_fragments, reduced_layout
 from tilec.lowering.team import TRUE, total
@@ -40,7 +41,7 @@ class Reduce(TileOp):
         along, across, kept = [], [], []
         for mark in marking.marks.get(op.operands[0], ()):
             if mark.axes.intersection(axes):
-                mark.require_clear(marking.prover, op.span)
+                mark.require_clear(marking.prover, op.span, _remedy(combiner, op.result.dtype))
             present = mark.present
             if present is not None and any(present.shape[axis] > 1 for axis in axes):
                 along.append(present)
@@ -75,6 +76,17 @@ class Reduce(TileOp):
 
 
 REDUCE = Reduce("reduce")
+
+
+def _remedy(combiner: Combiner, dtype: DType) -> str:
+    """How to pad a load so that its lanes outside the array do not change this reduction."""
+    neutral = combiner.identities[0]
+    if neutral == 0:
+        return PAD_WITH_ZERO
+    if dtype.is_float and not math.isfinite(neutral):
+        mode = "NEG_INF" if "max" in combiner.name else "POS_INF"
+        return f"give their loads padding_mode=PaddingMode.{mode}"
+    return f"{PAD_WITH_ZERO}, and put {neutral} in the lanes outside the array with where(...)"
 
 
 def _reduced(
@@ -145,7 +157,9 @@ def _worst(dtype: DType, greatest: bool, propagate_nan: bool) -> Number:
     return dtype.limits[not greatest]
 
 
-def _extreme(greatest: bool, x: Operand, axis: object, keepdims: object, nan: object) -> Tile:
+def _reduce_to_extreme(
+    greatest: bool, x: Operand, axis: object, keepdims: object, nan: object
+) -> Tile:
     tile, propagate = as_tile(x), static_flag(nan, "propagate_nan")
     combiner = _single(
         ("max" if greatest else "min") + ("" if propagate else "num"),
@@ -161,14 +175,14 @@ def max(
     x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
 ) -> Tile:
     """The greatest element along `axis`."""
-    return _extreme(True, x, axis, keepdims, propagate_nan)
+    return _reduce_to_extreme(True, x, axis, keepdims, propagate_nan)
 
 
 def min(
     x: Operand, /, axis: object = None, *, keepdims: bool = False, propagate_nan: bool = True
 ) -> Tile:
     """The least element along `axis`."""
-    return _extreme(False, x, axis, keepdims, propagate_nan)
+    return _reduce_to_extreme(False, x, axis, keepdims, propagate_nan)
 
 
 def _position(greatest: bool, x: Operand, axis: object, keepdims: object, nan: object) -> Tile:

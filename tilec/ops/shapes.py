@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -21,7 +19,7 @@ from tilec.layout import row_major
 from tilec.layout.distribution import Distribution
 from tilec.layout.tables import Table
 from tilec.lowering.exchange import exchange
-from tilec.lowering.marks import Cause, Clash, Mark, causes_of, clashes_of
+from tilec.lowering.marks import Cause, Mark, clashes_of
 from tilec.lowering.protocol import Evaluator, Lowering, Marking, TileOp
 from tilec.lowering.staging import through_shared
 from tilec.lowering.team import ZERO, Coordinate, digit, total
@@ -38,7 +36,7 @@ from tilec.ops.tile import (
     static_permutation,
     static_shape,
 )
-from tilec_runtime.errors import Span, TileError
+from tilec_runtime.errors import TileError
 
 
 class Rearrangement(TileOp):
@@ -199,7 +197,8 @@ class Reshape(Rearrangement):
 def _merged(a: Mark, b: Mark) -> Mark:
     """One mark for two axes that have become one."""
     causes = tuple(
-        Cause(x.windows + y.windows, x.earlier or y.earlier) for x, y in product(a.causes, b.causes)
+        Cause(x.windows + y.windows, max(x.earlier, y.earlier))
+        for x, y in product(a.causes, b.causes)
     )
     return Mark(a.axes, both_present(a.present, b.present), causes, a.stretched, clashes_of((a, b)))
 
@@ -263,10 +262,11 @@ def broadcast_to(x: Operand, /, shape: object) -> Tile:
 
 
 @method(Tile, "reshape")
-def reshape(x: Operand, /, shape: object) -> Tile:
+def reshape(x: Operand, /, shape: object, *more: object) -> Tile:
     """The elements of `x`, in row-major order, in a new shape. One extent may be -1."""
     tile = as_tile(x)
-    given = tuple(static_int(extent, "a tile's extent") for extent in as_tuple(shape))
+    extents = (shape, *more) if more else as_tuple(shape)
+    given = tuple(static_int(extent, "a tile's extent") for extent in extents)
     size, target = tile._value.type.size, given
     if given.count(-1) == 1 and (known := -math.prod(given)) > 0:
         target = tuple(max(size // known, 1) if extent == -1 else extent for extent in given)
@@ -336,37 +336,6 @@ def both_present(a: Value | None, b: Value | None) -> Value | None:
         return a or b
     shape = broadcast_shape(a.shape, b.shape)
     return and_(broadcasted(a, shape), broadcasted(b, shape))
-
-
-def by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
-    grouped: dict[object, list[Mark]] = defaultdict(list)
-    for mark in (mark for group in groups for mark in group):
-        grouped[mark.key].append(mark)
-    return list(grouped.values())
-
-
-def combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
-    """The marks of a value that needs all of its operands."""
-    # A reshape can leave a mark on several axes. It then meets the marks on each of them.
-    marks = [mark for group in groups for mark in group]
-    while wider := next(
-        (
-            (i, a.axes | b.axes)
-            for i, a in enumerate(marks)
-            for b in marks
-            if a.stretched == b.stretched and a.axes & b.axes and not a.axes >= b.axes
-        ),
-        None,
-    ):
-        marks[wider[0]] = replace(marks[wider[0]], axes=wider[1])
-    result = []
-    for alike in by_key([marks]):
-        causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
-        differ = len(causes) > 1 and len({(m.present, m.causes) for m in alike}) > 1
-        clashes = clashes_of(alike) + ((Clash(span, causes),) if differ else ())
-        present = reduce(both_present, masks)
-        result.append(replace(alike[0], present=present, causes=causes, clashes=clashes))
-    return result
 
 
 def traced(value: Value) -> tuple[Value, list[int | None]]:

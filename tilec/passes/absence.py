@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tilec.analysis.conditions import Assumption
 from tilec.analysis.host import LaunchFacts
 from tilec.analysis.linear import Prover
 from tilec.ir.builder import builder
@@ -15,9 +16,10 @@ from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import select
-from tilec.lowering.marks import Cause, Mark, causes_of, clashes_of
+from tilec.lowering.marks import Mark, causes_of, clashes_of
 from tilec.lowering.protocol import TileOp
-from tilec.ops.shapes import broadcast_shape, broadcasted, by_key, combined
+from tilec.ops.mark_merging import by_key, combined
+from tilec.ops.shapes import broadcast_shape, broadcasted
 
 
 def mask_absent_lanes(body: Region, launch: LaunchFacts) -> Region:
@@ -69,15 +71,26 @@ class _Marking(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         kind = op.kind
         if isinstance(kind, TileOp):
+            for operand in op.operands if kind.heeds_absence else ():
+                self.marks[operand] = [mark.usable(self.prover) for mark in self.of(operand)]
             return kind.mark(op, self)
         if isinstance(kind, Control):
             return self.loop(op, kind) if kind.repeats else self.branch(op, kind)
         if isinstance(kind, Elementwise):
             marks = [self.of(operand) for operand in op.operands]
             if kind is select:
-                marks = [marks[0], self.chosen(self[op.operands[0]], *marks[1:])]
+                a, b = (self.unexcluded(op, truth) for truth in (True, False))
+                marks = [marks[0], self.chosen(self[op.operands[0]], a, b)]
             self.marks[op.result] = combined(marks, op.span) if any(marks) else []
         return self.copy(op)
+
+    def unexcluded(self, choice: Op, truth: bool) -> list[Mark]:
+        """The marks of one side of a `where`, less those whose absent lanes it never takes."""
+        marks = self.of(choice.operands[1 if truth else 2])
+        if not any(mark.present for mark in marks):
+            return marks
+        taken = Assumption(self.prover, self[choice.operands[0]], truth, choice.result.shape)
+        return [mark for mark in marks if not (mark.present and taken.implies(mark.present))]
 
     def chosen(self, condition: Value, a: list[Mark], b: list[Mark]) -> list[Mark]:
         marks = _either([a, b])
@@ -104,9 +117,7 @@ class _Marking(Rewriter):
 
         def aged(mark: Mark) -> Mark:
             causes = (
-                Cause(cause.windows, True)
-                if any(_varies(w, inner) for w in cause.windows)
-                else cause
+                cause.aged() if any(_varies(w, inner) for w in cause.windows) else cause
                 for cause in mark.causes
             )
             return replace(mark, causes=tuple(causes))

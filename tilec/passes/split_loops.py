@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
+from tilec.analysis.affine import upper_bound
 from tilec.analysis.linear import Form, Prover, Window, scaled_sum
 from tilec.ir.builder import builder
 from tilec.ir.control import FOR, IF, Control, counted_loop
@@ -12,17 +13,15 @@ from tilec.ir.nodes import Constant, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import index
-from tilec.isa.arithmetic import add, le, lt, maximum, minimum, mul, select, sub
+from tilec.isa.arithmetic import add, le, lt, maximum, minimum, mul, select
 from tilec.lowering.access import View
 from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import total
-from tilec.numerics.casts import CAST, cast
+from tilec.numerics.casts import cast
 from tilec.numerics.integer import floordiv
 from tilec.ops.creation import INSIDE
-from tilec.ops.shapes import Rearrangement
 
 _SAFE_MAGNITUDE = 1 << 62
-_MAX_DEPTH = 16
 
 
 def split_loops(body: Region) -> Region:
@@ -102,33 +101,8 @@ class _Tests:
         )
 
     def gap(self, low: Value, high: Value, strict: bool) -> Form | None:
-        a, b = self.bound(low, 1), self.bound(high, -1)
+        a, b = upper_bound(self.prover, low, 1), upper_bound(self.prover, high, -1)
         return scaled_sum((1, a), (1, b), (strict, {None: 1}))
-
-    def bound(self, value: Value, sign: int, depth: int = 0) -> Form:
-        """An upper bound of `sign * value` for all of a tile's elements, in terms of scalars."""
-        op = value.op
-        if not value.shape:
-            return scaled_sum((sign, self.prover.form(value)))
-        fact = op.kind.fact(op) if op is not None and depth < _MAX_DEPTH else None
-        if op is not None and fact is not None and fact.fits(value.dtype):
-            terms = list(self._terms(op, sign))
-            if terms:
-                return scaled_sum(*((n, self.bound(x, s, depth + 1)) for n, x, s in terms))
-        return {None: max(sign * value.fact.low, sign * value.fact.high)}
-
-    @staticmethod
-    def _terms(op: Op, sign: int) -> Iterator[tuple[int, Value, int]]:
-        first, last = op.operands[:1], op.operands[-1:]
-        if op.kind is CAST or isinstance(op.kind, Rearrangement):
-            yield 1, first[0], sign
-        elif op.kind in (add, sub):
-            yield from ((1, first[0], sign), (1, last[0], sign if op.kind is add else -sign))
-        elif op.kind is mul:
-            for factor, other in (op.operands, op.operands[::-1]):
-                if (number := factor.fact.exact) is not None:
-                    yield abs(number), other, sign if number > 0 else -sign
-                    break
 
 
 class _Splitter(Rewriter):

@@ -1,0 +1,44 @@
+"""The marks of a value that is made from several marked ones."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tilec.lowering.marks import LONG_AGO, Clash, Mark, causes_of, clashes_of
+from tilec.ops.shapes import both_present
+from tilec_runtime.errors import Span
+
+
+def by_key(groups: Sequence[Sequence[Mark]]) -> list[list[Mark]]:
+    grouped: dict[object, list[Mark]] = defaultdict(list)
+    for mark in (mark for group in groups for mark in group):
+        grouped[mark.key].append(mark)
+    return list(grouped.values())
+
+
+def combined(groups: Sequence[Sequence[Mark]], span: Span | None) -> list[Mark]:
+    """The marks of a value that needs all of its operands."""
+    # A reshape can leave a mark on several axes. It then meets the marks on each of them.
+    marks = [mark for group in groups for mark in group]
+    while wider := next(
+        (
+            (i, a.axes | b.axes)
+            for i, a in enumerate(marks)
+            for b in marks
+            if a.stretched == b.stretched and a.axes & b.axes and not a.axes >= b.axes
+        ),
+        None,
+    ):
+        marks[wider[0]] = replace(marks[wider[0]], axes=wider[1])
+    result = []
+    for alike in by_key([marks]):
+        causes, masks = causes_of(alike), dict.fromkeys(mark.present for mark in alike)
+        several = len(causes) > 1 or any(cause.earlier == LONG_AGO for cause in causes)
+        differ = several and len({(m.present, m.causes) for m in alike}) > 1
+        clashes = clashes_of(alike) + ((Clash(span, causes),) if differ else ())
+        present = reduce(both_present, masks)
+        result.append(replace(alike[0], present=present, causes=causes, clashes=clashes))
+    return result
