@@ -178,6 +178,8 @@ def test_a_scalar_may_be_named_arch(cli):
         ("compile scale.tile -D T=f17", "'f17' is not defined"),
         ("compile scale.tile -D N=[/bold", "'[/bold'"),
         ("compile scale.tile -D N=1<<(1<<40)", "-D N"),
+        ("compile scale.tile -D N=-5", "must not be negative"),
+        ("run scale.tile -D alpha=10**400", "too large for a float"),
         ("run scale.tile -D N=-1", "N must be from 0"),
         ("run scale.tile -D N=1.5", "N must be an integer"),
         ("run scale.tile -D N=1<<46", "choose smaller sizes"),

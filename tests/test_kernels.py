@@ -94,7 +94,7 @@ def test_a_given_grid_replaces_the_declared_one(device):
         (lambda y: scale[1](X, y, x=X), "'x' twice"),
         (lambda y: scale[1](X, y, tile=8), "no parameter 'tile'"),
         (lambda y: scale[1]([1.0], y), "argument 'x': its type is list"),
-        (lambda y: scale[1](X, y, None), "argument 'alpha'"),
+        (lambda y: scale[1](X, y, "two"), "argument 'alpha'"),
         (lambda y: scale[1](X, y, 1 << 70), "'alpha' does not fit"),
         (lambda y: scale[1](X, y, TILE=X), "'TILE': an array is not a constant"),
         (lambda y: scale[1](X, y, TILE="8"), "must be an integer"),
@@ -374,3 +374,42 @@ def test_a_grid_past_the_hardware_limit(torch):
     y = torch.zeros(65536, dtype=torch.int64, device="cuda")
     number_blocks[1, 65536](y)
     assert torch.equal(y.cpu(), torch.arange(65536))
+
+
+@tilec.kernel
+def add_bias(x, b=None, y=None):
+    tile = tilec.load(x, (0,), (128,))
+    if b is not None:
+        tile += tilec.load(b, (0,), (128,))
+    tilec.store(x if y is None else y, (0,), tile + 1)
+
+
+def test_none_is_a_constant(device):
+    y = np.zeros_like(X)
+    for b, expected in ((None, X + 1), (X, 2 * X + 1), (None, X + 1)):
+        add_bias[1](X, b, y)
+        np.testing.assert_array_equal(y, expected)
+    add_bias[1](y)
+    np.testing.assert_array_equal(y, X + 2)
+
+
+def test_a_default_of_none_holds_ahead_of_time():
+    kernel = tilec.from_source("kernel k(x: f32[N], b = None):\n    assert b is None").k
+    assert [parameter.name for parameter in kernel.compile().plan.parameters] == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("y", np.broadcast_to(X, X.shape), "read-only"),
+        ("y", None, "NoneType"),
+        ("n", 2**31, "does not fit"),
+        pytest.param("n", 10**5000, "does not fit", id="huge int"),
+        pytest.param("alpha", -(10**400), "too large for a float", id="huge float"),
+    ],
+)
+def test_a_bad_argument_is_shown_at_its_parameter(name, value, message):
+    text = "kernel k(y: f32[N], n: i32, alpha: f32):\n    store(y, (0,), n * alpha)"
+    with pytest.raises(TileError, match=message) as caught:
+        tilec.from_source(text).k[1](**{"y": X.copy(), "n": 1, "alpha": 1.0, name: value})
+    assert caught.value.span.column == text.index(f"{name}:") + 1

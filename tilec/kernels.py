@@ -145,7 +145,10 @@ class Kernel:
         syntax = self.definition.syntax
         if grid is None and syntax.grid is None:
             raise self._misuse(f"declares no grid, so launch it as {syntax.name}[(blocks,)](...)")
-        target, simulated = choose_target(placement(arguments, self._argument_names))
+        names = self._argument_names
+        if len(names) > len(arguments):
+            names = [name for name in names if name not in constants]
+        target, simulated = choose_target(placement(arguments, names))
         key = (
             target.name,
             grid is None,
@@ -186,7 +189,7 @@ class Kernel:
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], stream: object
     ) -> tuple[dict[str, Any], list[Any]]:
-        """The constants by name, and the run-time arguments in order."""
+        """The constants by name, which include any None, and the run-time arguments in order."""
         syntax = self.definition.syntax
         names = self._names
         if len(args) > len(names):
@@ -203,6 +206,9 @@ class Kernel:
         for parameter, value in objects:
             if value is parameter:
                 value = self._default(parameter, given)
+            if value is None and (parameter.declared is None or parameter.defaults_to_none):
+                given[parameter.name] = None
+                continue
             try:
                 arguments.append(read_argument(value, parameter.name, stream))
             except TileError as error:

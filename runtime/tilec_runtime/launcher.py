@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,11 @@ class Launcher:
         self._loading = threading.Lock()
         self._checks = (*_scalar_range_checks(plan), *plan.checks)
         self._written = [at for at, parameter in enumerate(plan.parameters) if parameter.written]
+        self._floats = [
+            (at, parameter)
+            for at, parameter in enumerate(plan.parameters)
+            if parameter.rank is None and "f" in parameter.dtype
+        ]
         self._declared_grid = _grid_function(plan)
         self._first_failure = _first_failure_function(self._checks)
         self._representative = _representative_function(plan)
@@ -67,9 +73,17 @@ class Launcher:
             raise _broken(self._checks[failed], arguments, grid)
         for position in self._written:
             if arguments[position].readonly:
+                parameter = self.plan.parameters[position]
                 raise TileError(
-                    f"kernel '{self.plan.name}' writes to '{self.plan.parameters[position].name}', "
-                    "which is read-only; pass a writable array"
+                    f"kernel '{self.plan.name}' writes to '{parameter.name}', "
+                    "which is read-only; pass a writable array",
+                    parameter.span,
+                )
+        for position, parameter in self._floats:
+            if type(number := arguments[position]) is int and abs(number) > sys.float_info.max:
+                raise TileError(
+                    f"argument '{parameter.name}' is {_shown(number)}, too large for a float",
+                    parameter.span,
                 )
 
     def launch(self, arguments: Arguments, grid: Grid, stream: object = None) -> None:
@@ -135,8 +149,15 @@ def enforce(check: Check, arguments: Arguments, grid: Grid) -> None:
 
 
 def _broken(check: Check, arguments: Arguments, grid: Grid) -> TileError:
-    shown = ", ".join(f"{label} = {evaluate(expr, arguments, grid)}" for label, expr in check.shown)
+    values = ((label, evaluate(expr, arguments, grid)) for label, expr in check.shown)
+    shown = ", ".join(f"{label} = {_shown(value)}" for label, value in values)
     return TileError(f"{check.message} ({shown})" if shown else check.message, check.span)
+
+
+def _shown(number: object) -> str:
+    if isinstance(number, int) and number.bit_length() > 128:
+        return f"an integer of {number.bit_length()} bits"
+    return str(number)
 
 
 def _scalar_range_checks(plan: LaunchPlan) -> list[Check]:
@@ -153,6 +174,7 @@ def _scalar_range_checks(plan: LaunchPlan) -> list[Check]:
                     f"argument '{parameter.name}' does not fit in {dtype}, "
                     f"which holds {low} to {low + count - 1}",
                     ((parameter.name, value),),
+                    parameter.span,
                 )
             )
     return checks

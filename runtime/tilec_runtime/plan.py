@@ -31,6 +31,7 @@ class Parameter:
     rank: int | None = None
     """None for a scalar."""
     written: bool = False
+    span: Span | None = None
 
 
 @dataclass(frozen=True)

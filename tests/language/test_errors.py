@@ -47,6 +47,14 @@ def error_of(body):
         ("assert 1 > 2, 'too small'", "too small"),
         ("assert n", "use `require`"),
         ("sum((1, 2), axis=1)", "reduces a tile"),
+        ("print(n)", "`print` is not supported"),
+        ("isinstance(n, int)", "isinstance cannot tell"),
+        ("isinstance(t, (tuple, float))", "isinstance cannot tell"),
+        ("a = [1]\na += [2]", "in place"),
+        ("a = ([i for i in range(2)] + [1])[1:]\na *= 2", "in place"),
+        ("a = [n]\nif n: a = [n + 1]\na += (2,)", "in place"),
+        ("load(x, (0,), (8,), allow_tma=n)", "True or False"),
+        ("int('one')", "invalid literal"),
         ("return 1", "returns nothing"),
         ("with t: pass", "cannot use `with`"),
     ],
@@ -85,6 +93,26 @@ def test_error_shows_the_calls_that_led_to_it():
     with pytest.raises(ct.TileError) as caught:
         run.compile()
     assert re.search(r"(?s)tile \+ ct.zeros.*return inner.*outer\(ct.zeros", str(caught.value))
+
+
+def test_a_bug_in_an_op_is_not_the_users_error(monkeypatch):
+    monkeypatch.setattr("tilec.ops.shapes.static_shape", lambda shape: int("bug"))
+    with pytest.raises(ValueError, match="bug"):
+        ct.from_source(HEAD + "    broadcast_to(t, (2, 8))").k.compile()
+
+
+def test_isinstance_answers_what_is_known():
+    checks = "isinstance([1], list), isinstance(t, (int, Tile)), not isinstance(n, tuple)"
+    assert ".entry" in ct.from_source(HEAD + f"    assert all(({checks}))").k.compile().ptx
+
+
+def test_numpys_functions_point_to_math():
+    @ct.kernel
+    def root():
+        np.sqrt(2)
+
+    with pytest.raises(ct.TileError, match=r"use math\.sqrt"):
+        root.compile()
 
 
 def compile_python(folder, text):

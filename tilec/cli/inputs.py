@@ -59,7 +59,7 @@ class Inputs:
         plans = {name: self._plan(name, shape) for name, shape in shapes.items()}
         for name, array in self.files.items():
             if name not in plans:
-                strides = _compact_strides(array.shape)
+                strides = _row_major_strides(array.shape)
                 dtype = self._file_dtype(name)
                 plans[name] = ArrayPlan(dtype, array.shape, strides, _ALLOCATOR_ALIGNMENT)
         self._check_memory(plans)
@@ -170,7 +170,7 @@ class Inputs:
                     f"'{name}' must hold {dtype}, but its file holds {found}; convert the file",
                     self.parameters[name].node,
                 )
-        strides = _compact_strides(shape)
+        strides = _row_major_strides(shape)
         if declared.strides is not None:
             strides = tuple(self._size(node, -MAX_EXTENT) for node in declared.strides)
         align = _ALLOCATOR_ALIGNMENT
@@ -204,7 +204,7 @@ class Inputs:
             raise self._fail(f"'{name}' is too large, with shape {plan.shape}", node) from None
         if file is not None:
             array[...] = saturate(plan.dtype, file)
-            strided = plan.strides != _compact_strides(plan.shape)
+            strided = plan.strides != _row_major_strides(plan.shape)
             if strided and array.tobytes() != file.astype(array.dtype).tobytes():
                 raise self._fail(
                     f"'{name}' cannot hold its file: with strides {plan.strides}, elements that "
@@ -214,5 +214,5 @@ class Inputs:
         return array
 
 
-def _compact_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -15,7 +15,7 @@ from tilec.frontend.requirements import require
 from tilec.frontend.scopes import Captures, Lazy, Prelude, PythonScope, Scope, frozen
 from tilec.frontend.signature import Signature
 from tilec.frontend.statements import Frame
-from tilec.frontend.syntax import KernelSyntax, ModuleSyntax
+from tilec.frontend.syntax import KernelSyntax, ModuleSyntax, ParameterSyntax
 from tilec.ir.builder import Builder, builder
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
@@ -115,6 +115,7 @@ def evaluate_constant(definition: Definition, node: ast.expr, given: Mapping[str
 
 def elaborate(definition: Definition, call: Call) -> Elaborated:
     """A dimension that turns out to be needed as a constant is fixed, and the work redone."""
+    definition = _with_none_as_constants(definition, call)
     fixed: dict[str, tuple[Expr, int]] = {}
     while True:
         attempt = _Elaboration(definition, call, fixed)
@@ -123,6 +124,19 @@ def elaborate(definition: Definition, call: Call) -> Elaborated:
                 return attempt.run()
         except NotConstantError as error:
             fixed |= attempt.dimensions_behind(error)
+
+
+def _with_none_as_constants(definition: Definition, call: Call) -> Definition:
+    def is_none(parameter: ParameterSyntax) -> bool:
+        if parameter.name in call.constants:
+            return call.constants[parameter.name] is None
+        return call.arguments is None and parameter.declared is None and parameter.defaults_to_none
+
+    parameters = tuple(
+        replace(parameter, constant=True) if is_none(parameter) else parameter
+        for parameter in definition.syntax.parameters
+    )
+    return replace(definition, syntax=replace(definition.syntax, parameters=parameters))
 
 
 class _Elaboration:

@@ -12,7 +12,7 @@ from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, TypeVar
 
 from tilec.frontend import operators
-from tilec.frontend.host_objects import call_on_host, is_ours, read_attribute
+from tilec.frontend.host_objects import NO_PRINT, call_on_host, is_ours, read_attribute
 from tilec.frontend.merging import joined, merged
 from tilec.frontend.python import function_syntax
 from tilec.frontend.scopes import (
@@ -33,7 +33,7 @@ from tilec.isa.arithmetic import not_
 from tilec.layout import Layout
 from tilec.limits import MAX_REGION_DEPTH, MAX_STEPS, MAX_UNROLL
 from tilec.ops.arithmetic import astype, truth
-from tilec.ops.builtins import static_iter, static_number
+from tilec.ops.builtins import FrozenList, static_iter, static_number
 from tilec.ops.tile import Tile, describe
 from tilec_runtime.errors import Span, TileError
 
@@ -156,7 +156,10 @@ class Evaluator:
         for position, part in enumerate(target.elts):
             if isinstance(part, ast.Starred) and len(items) >= len(targets) - 1:
                 end = len(items) - (len(targets) - position - 1)
-                items[position:end], targets[position] = [tuple(items[position:end])], part.value
+                items[position:end], targets[position] = (
+                    [FrozenList(items[position:end])],
+                    part.value,
+                )
         if len(items) != len(targets):
             raise TileError(f"cannot unpack {len(items)} values into {len(targets)} variables")
         for part, item in zip(targets, items, strict=True):
@@ -169,6 +172,8 @@ class Evaluator:
         try:
             return self.scope.lookup(node.id)
         except KeyError:
+            if node.id == "print":
+                raise TileError(NO_PRINT) from None
             raise unknown_name(node.id, self.scope) from None
 
     def items(self, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
@@ -194,10 +199,11 @@ class Evaluator:
                 pending.append(tuple(item.values()))
         return value
 
-    def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+    def visit_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return self.items(node.elts)
 
-    visit_List = visit_Tuple
+    def visit_List(self, node: ast.List) -> FrozenList:
+        return FrozenList(self.items(node.elts))
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
         outer, items = self.scope, []
@@ -219,7 +225,7 @@ class Evaluator:
         self.scope = variables
         generate(0, first)
         self.scope = outer
-        return self.counted(static_iter(items))
+        return self.counted(FrozenList(static_iter(items)))
 
     visit_GeneratorExp = visit_ListComp
 

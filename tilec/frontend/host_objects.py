@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable
 from types import BuiltinFunctionType, MappingProxyType, ModuleType, NoneType
 from typing import Any
+
+import numpy as np
 
 from tilec.frontend.scopes import Captures, Closure, frozen
 from tilec.ir.types import DType
@@ -23,7 +26,10 @@ _DATA_METHODS = {
     *("bit_count", "bit_length", "is_integer", "count", "index"),
     *("get", "items", "keys", "values", "startswith", "endswith"),
 }
-_INSTEAD = {"print": "store the values in an array, and print that on the host"}
+_UNCHECKED_CALLERS = (f"{__name__}.", "tilec.ops.builtins.", "tilec.layout.", "tilec.cute.")
+"""The modules that hand a kernel's values to Python's own functions, and let those object."""
+
+NO_PRINT = "`print` is not supported in a kernel; store the values, and print them on the host"
 
 
 def _module_of(thing: object) -> str:
@@ -56,15 +62,30 @@ def call_on_host(function: Any, arguments: list[Any], keywords: dict[str, Any]) 
     name = getattr(function, "__name__", type(function).__name__)
     meaning = _meaning(function, name)
     if meaning is None:
-        advice = _INSTEAD.get(name, "it can call tilec's functions and its own helpers")
-        raise TileError(f"a kernel cannot call '{name}'; {advice}")
+        raise TileError(_refusal(function, name))
     try:
         result = meaning(*arguments, **keywords)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        if isinstance(error, TileError):
+        if not _is_users_mistake(error):
             raise
         raise TileError(f"{name}(...): {_misuse(meaning, arguments, keywords) or error}") from error
     return result if isinstance(result, tuple) else frozen(result)
+
+
+def _refusal(function: object, name: str) -> str:
+    if function is print:
+        return NO_PRINT
+    advice = "it can call tilec's functions and its own helpers"
+    if getattr(np, name, None) is function and hasattr(math, name):
+        advice = f"use math.{name} for a constant, and tilec's functions for tiles"
+    return f"a kernel cannot call '{name}'; {advice}"
+
+
+def _is_users_mistake(error: Exception) -> bool:
+    """Ops check their operands, so any error but a `TileError` from inside one is a bug."""
+    modules = [f"{f.f_globals.get('__name__')}." for f, _ in traceback.walk_tb(error.__traceback__)]
+    innermost = [module for module in modules if module.startswith("tilec.")][-1]
+    return innermost.startswith(_UNCHECKED_CALLERS) and not isinstance(error, TileError)
 
 
 def _meaning(function: Callable[..., Any], name: str) -> Callable[..., Any] | None:

@@ -19,7 +19,7 @@ from tilec.ir.numbers import constant
 from tilec.ir.types import Shape, Type, index
 from tilec.isa.arithmetic import select
 from tilec.layout import Layout
-from tilec.ops.builtins import Range
+from tilec.ops.builtins import FrozenList, Range
 from tilec.ops.promotion import Kind, kind_of, promote, to_value
 from tilec.ops.shapes import broadcasted
 from tilec.ops.tile import Array, Tile, describe
@@ -53,6 +53,8 @@ def _parts(array: Array) -> tuple[Value, ...]:
 
 
 def _like(original: tuple[Any, ...], items: Iterator[Any]) -> tuple[Any, ...]:
+    if isinstance(original, FrozenList):
+        return FrozenList(items)
     return getattr(original, "_make", tuple)(items)
 
 

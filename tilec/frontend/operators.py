@@ -11,7 +11,7 @@ from typing import Any
 from tilec.layout import Layout
 from tilec.limits import MAX_UNROLL
 from tilec.ops import arithmetic
-from tilec.ops.builtins import static_iter, static_number
+from tilec.ops.builtins import FrozenList, static_iter, static_number
 from tilec.ops.mma import matmul
 from tilec.ops.tile import Array, Tile, describe, static_int
 from tilec_runtime.errors import TileError
@@ -56,13 +56,18 @@ def binary(symbol: ast.AST, a: Any, b: Any) -> Any:
         case ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), tuple(), tuple():
             return _ordered(symbol, a, b)
         case ast.Add(), tuple(), tuple():
-            return static_iter(a + b)
+            return _like(a, static_iter(a + b))
         case (ast.Mult(), tuple(items), count) | (ast.Mult(), count, tuple(items)):
             times = min(
                 static_int(count, "a tuple's repeat count"), MAX_UNROLL // (len(items) or 1) + 1
             )
-            return static_iter(items * times)
+            return _like(items, static_iter(items * times))
     return _BINARY[type(symbol)](a, b)
+
+
+def _like(source: object, items: Any) -> Any:
+    """What is made from a list is a list."""
+    return FrozenList(items) if isinstance(source, FrozenList) else items
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -108,8 +113,9 @@ def subscript(owner: Any, key: Any) -> Any:
             key = slice(*(static_number(part, role) for part in (key.start, key.stop, key.step)))
         key = static_number(key, role)
     try:
-        return owner[key]  # type: ignore[index]
+        found = owner[key]  # type: ignore[index]
     except (LookupError, TypeError, ValueError) as error:
         if isinstance(error, TileError):
             raise
         raise TileError(f"{describe(owner)} has no item at {describe(key)}") from None
+    return _like(owner, found) if isinstance(key, slice) else found

@@ -192,7 +192,7 @@ def _fingerprint(function: CodeType, skipped_lines: set[int]) -> set[object]:
                 where = None
             marks.add(where)
             if instruction.opcode in dis.hasconst:
-                marks.add((where, _constant_key(code.co_consts[instruction.arg or 0])))
+                marks.add((where, _bytecode_literal_key(code.co_consts[instruction.arg or 0])))
             elif instruction.opcode in _NAMING:
                 marks.add((where, instruction.argval))
             elif instruction.opname.startswith(_COMPUTING):
@@ -200,7 +200,7 @@ def _fingerprint(function: CodeType, skipped_lines: set[int]) -> set[object]:
     return marks
 
 
-def _constant_key(value: object) -> object:
+def _bytecode_literal_key(value: object) -> object:
     if isinstance(value, CodeType):
         return _header(value)
     # As text, NaN equals itself and 0.0 differs from -0.0; but a set's text has no fixed order.

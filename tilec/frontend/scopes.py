@@ -16,7 +16,7 @@ import numpy as np
 
 from tilec import cute, language
 from tilec.frontend.syntax import Source
-from tilec.ops.builtins import BUILTIN_NAMES, Range, static_iter
+from tilec.ops.builtins import BUILTIN_NAMES, FrozenList, Range, static_iter
 from tilec.ops.tile import dtype_named
 from tilec_runtime.dtypes import dtype_name
 from tilec_runtime.errors import TileError
@@ -119,7 +119,9 @@ def unknown_name(name: str, scope: Scope) -> TileError:
 
 def frozen(value: Any) -> Any:
     """A Python object as a kernel sees it: containers immutable, and any dtype ours."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | FrozenList):
+        return FrozenList(map(frozen, static_iter(value)))
+    if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(frozen, static_iter(value)))
     if isinstance(value, dict):
         return MappingProxyType({key: frozen(item) for key, item in value.items()})
@@ -181,7 +183,10 @@ class Captures:
         module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
         if module.partition(".")[0] in ("tilec", "math", "numpy", "torch"):
             return frozen(getattr(owner, name))
-        if isinstance(owner, int | float | str | MappingProxyType) or type(owner) is tuple:
+        if isinstance(owner, int | float | str | MappingProxyType) or type(owner) in (
+            tuple,
+            FrozenList,
+        ):
             return getattr(owner, name)
         return self.read((id(owner), name), lambda: getattr(owner, name))
 

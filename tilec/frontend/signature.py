@@ -153,7 +153,7 @@ class Signature:
             dtype = self.dtype(parameter.declared)
             if given is not None and category(given) > category(dtype):
                 raise self.fail(
-                    f"'{name}' is {dtype}, so it cannot be {argument!r}", parameter.node
+                    f"'{name}' is {dtype}, so it cannot be {describe(argument)}", parameter.node
                 )
         else:
             dtype = f64 if given is f64 else bool_ if given is bool_ else index
@@ -176,7 +176,7 @@ class Signature:
                 value.fact = Fact(*dtype.limits)
         weak = parameter.declared is None and dtype is f64
         self.scope.values[name] = Tile(cast(value, dtype), weak)
-        return Parameter(name, dtype.name)
+        return Parameter(name, dtype.name, span=self.syntax.source.span(parameter.node))
 
     def dtype(self, node: ast.expr) -> DType:
         with self.frame.at(node):
@@ -231,7 +231,7 @@ class Signature:
         self.scope.values[name] = Array(
             dtype, (name,), address, tuple(extents), tuple(strides), order
         )
-        return Parameter(name, dtype.name, len(axes))
+        return Parameter(name, dtype.name, len(axes), span=self.syntax.source.span(parameter.node))
 
     def stride(
         self, position: int, parameter: ParameterSyntax, extents: list[Value], axis: int

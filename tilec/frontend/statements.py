@@ -14,6 +14,7 @@ from tilec.frontend.merging import MISSING
 from tilec.frontend.scopes import Closure
 from tilec.ir.builder import builder
 from tilec.limits import MAX_INLINE_DEPTH
+from tilec.ops.builtins import FrozenList
 from tilec.ops.tile import describe
 from tilec_runtime.errors import TileError
 
@@ -82,7 +83,14 @@ class Frame(Loops):
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         value = None  # any other target is refused by `assign`
         if isinstance(node.target, ast.Name):
-            value = self.binary(node.op, self.visit(node.target), self.visit(node.value))
+            old, operand = self.visit(node.target), self.visit(node.value)
+            if isinstance(old, FrozenList) or isinstance(operand, FrozenList):
+                name = node.target.id
+                raise TileError(
+                    "a list cannot be changed in place in a kernel; "
+                    f"make a new one, as in `{name} = {name} + [item]`"
+                )
+            value = self.binary(node.op, old, operand)
         self.assign(node.target, value, self.variables)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:

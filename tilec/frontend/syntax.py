@@ -53,6 +53,10 @@ class ParameterSyntax:
         return self.node.arg
 
     @property
+    def defaults_to_none(self) -> bool:
+        return isinstance(self.default, ast.Constant) and self.default.value is None
+
+    @property
     def is_array(self) -> bool:
         return isinstance(self.declared, ArrayDeclaration)
 

@@ -63,7 +63,9 @@ def _extreme_form(word: str) -> Form:
     )
 
 
-def _extreme(passes_nan: np.ufunc, drops_nan: np.ufunc, zeros: np.ufunc) -> Callable[..., Array]:
+def _simulated_extreme(
+    passes_nan: np.ufunc, drops_nan: np.ufunc, zeros: np.ufunc
+) -> Callable[..., Array]:
     def compute(a: Array, b: Array, drop_nan: bool = False) -> Array:
         result: Array = (drops_nan if drop_nan else passes_nan)(a, b)
         if a.dtype.kind != "f":
@@ -123,7 +125,7 @@ mul = Lanewise(
 minimum = Lanewise(
     "min",
     _extreme_form("min"),
-    _extreme(np.minimum, np.fmin, np.bitwise_or),
+    _simulated_extreme(np.minimum, np.fmin, np.bitwise_or),
     fact=facts.minimum,
     identity=_least,
     host="min",
@@ -131,7 +133,7 @@ minimum = Lanewise(
 maximum = Lanewise(
     "max",
     _extreme_form("max"),
-    _extreme(np.maximum, np.fmax, np.bitwise_and),
+    _simulated_extreme(np.maximum, np.fmax, np.bitwise_and),
     fact=facts.maximum,
     identity=_greatest,
     host="max",

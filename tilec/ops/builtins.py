@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
+from types import MappingProxyType, NoneType
 from typing import Any, TypeVar
 
 from tilec.ir.types import bool_, f64, index
@@ -28,6 +29,12 @@ class Range:
     start: Operand
     stop: Operand
     step: Operand
+
+
+class FrozenList(tuple[Any, ...]):
+    """A list. It acts as a tuple, and what would change it in place is refused."""
+
+    __slots__ = ()
 
 
 def make_range(*bounds: Any) -> Range:
@@ -70,7 +77,9 @@ def function(helper: _F) -> _F:
     return helper
 
 
-def _extreme(pairwise: Callable[..., Any], reduction: Callable[..., Any]) -> Callable[..., Any]:
+def _elementwise_or_reducing(
+    pairwise: Callable[..., Any], reduction: Callable[..., Any]
+) -> Callable[..., Any]:
     def choose(*operands: Any, **keywords: Any) -> Any:
         if len(operands) == 1 and isinstance(operands[0], Tile):
             return reduction(*operands, **keywords)
@@ -94,6 +103,17 @@ def _sum(x: Any, /, *more: Any, **keywords: Any) -> Any:
 
 def _converter(python: type, dtype: Any) -> Callable[..., Any]:
     return lambda x=0: arithmetic.python_cast(x, dtype) if isinstance(x, Tile) else python(x)
+
+
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    if isinstance(classes, tuple):
+        return type(value) in classes or any(_isinstance(value, each) for each in classes)
+    if isinstance(value, Tile | Array) and classes not in (Tile, Array, tuple, list, str, NoneType):
+        raise TileError(
+            f"isinstance cannot tell the Python type of {describe(value)}; test its .dtype instead"
+        )
+    stands_for = {FrozenList: list, Range: range, MappingProxyType: dict}.get(type(value))
+    return issubclass(stands_for, classes) if stands_for else isinstance(value, classes)
 
 
 def _len(x: Any) -> Any:
@@ -124,7 +144,7 @@ def _truths(combine: Callable[..., Any], empty: bool) -> Callable[[Any], Any]:
 
 def _sorted(items: Any, *, reverse: bool = False) -> tuple[Any, ...]:
     known = (static_number(item, "what is sorted") for item in static_iter(items))
-    return tuple(sorted(known, reverse=reverse))
+    return FrozenList(sorted(known, reverse=reverse))
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
@@ -173,11 +193,11 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     ),
     float: _converter(float, f64),
     int: _converter(int, index),
-    isinstance: isinstance,
+    isinstance: _isinstance,
     len: _len,
-    list: lambda items=(): static_iter(items),
-    max: _extreme(arithmetic.maximum, reductions.max),
-    min: _extreme(arithmetic.minimum, reductions.min),
+    list: lambda items=(): FrozenList(static_iter(items)),
+    max: _elementwise_or_reducing(arithmetic.maximum, reductions.max),
+    min: _elementwise_or_reducing(arithmetic.minimum, reductions.min),
     pow: arithmetic.pow,
     range: make_range,
     reversed: _reversed,
