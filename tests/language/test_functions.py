@@ -148,3 +148,19 @@ def test_exp2_can_flush_to_zero(device):
     assert "ex2.approx.ftz.f32" in kernel_for(results, {"x": "f32"}).compile().ptx
     with pytest.raises(tilec.TileError, match="flush_to_zero is for f32, not f64"):
         kernel_for(results, {"x": "f64"}).compile()
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 3e-7), (np.float64, 1e-15)])
+def test_gelu_is_within_its_bound(device, dtype, bound):
+    source = """
+kernel k(x: T[N], y: T[N]):
+    grid cdiv(N, 1024)
+    store(y, (bid(0),), gelu(load(x, (bid(0),), (1024,))))
+"""
+    x = np.concatenate([np.linspace(-45, 45, 40001), np.geomspace(1e-30, 1e30, 999)]).astype(dtype)
+    x = np.concatenate([x, np.array([np.inf, -np.inf, np.nan], dtype)])
+    y = np.empty_like(x)
+    tilec.from_source(source).k(x, y)
+    exact = np.array([v / 2 * math.erfc(-v / math.sqrt(2)) for v in x[:-3].tolist()])
+    assert (abs(y[:-3] - exact) <= bound * abs(x[:-3])).all()
+    np.testing.assert_array_equal(y[-3:], [np.inf, 0, np.nan])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from tilec.ir.types import Type, index
 from tilec.isa.arithmetic import add, minimum, mul, sub
 from tilec.isa.memory import MAX_ACCESS_BYTES
 from tilec.isa.threads import WARP
-from tilec.layout.distribution import Distribution
+from tilec.layout.distribution import Distribution, Mode
 from tilec.layout.tables import Table
 from tilec.lowering.team import Team, all_of, total
 
@@ -118,13 +118,19 @@ class View:
         # A swizzle can keep only one line's vectors in different banks.
         return self.coalesced_layout(threads, stacked=True).folded(LINE // (item * self.vector))
 
-    def suits(self, layout: Distribution, threads: int) -> bool:
+    def suits(self, layout: Distribution, threads: int, writes: bool) -> bool:
         """Whether accessing in `layout` wastes too little to be worth converting."""
         if self.type.size <= threads:
             return True
         axis = self.tile_order[0]
         pitch = (self.strides[axis].fact.exact or 1) * self.type.dtype.size
-        return layout.warp_run(axis, WARP) >= min(SECTOR // abs(pitch), self.type.shape[axis])
+        # L1 joins up a warp's loads of one sector, but each store goes to L2 as it is.
+        held = (
+            replace(layout, values=(Mode(layout.vector_length(axis), axis, 1),))
+            if writes
+            else layout
+        )
+        return held.warp_run(axis, WARP) >= min(SECTOR // abs(pitch), self.type.shape[axis])
 
     def accesses(self, team: Team, layout: Distribution) -> Accesses:
         item, axis = self.type.dtype.size, self.contiguous_axis

@@ -77,6 +77,8 @@ class TileOp(OpKind):
     rebuildable = False
     """Whether `evaluate` can compute any element from the coordinates and the operands'."""
     heeds_absence = False
+    communicates = False
+    """Threads must combine their values to give its result."""
     result_is_optional = False
     """The op loses its result if nothing uses that, and is then cheaper."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilec.ir.nodes import Value
 from tilec.ir.numbers import constant
-from tilec.ir.types import bool_, i32, index
+from tilec.ir.types import bool_, index
 from tilec.isa.arithmetic import add, and_, eq, le, lt, maximum, mul, sub
 from tilec.isa.conversion import pick
 from tilec.isa.memory import Buffer, shared_address
@@ -22,8 +22,8 @@ from tilec.numerics.integer import clamp, divide
 
 TRUE: Value = constant(bool_, True)
 ZERO: Value = constant(index, 0)
-FIRST_FREE_BARRIER = 3
-"""The block, its consumers and its producer have one hardware barrier each."""
+FIRST_FREE_BARRIER = 4
+"""The block, up to two teams of consumers, and the producer have one hardware barrier each."""
 
 
 def total(terms: Iterable[Value]) -> Value:
@@ -106,7 +106,15 @@ class Team:
 
     @property
     def number(self) -> Value:
-        return divide(thread_index(self.block_threads), self.threads)[0] if self.teams > 1 else ZERO
+        if self.teams == 1:
+            return ZERO
+        if self.has_partners:
+            return divide(self.warp_number(self.threads), self.teams)[1]
+        return divide(thread_index(self.block_threads), self.threads)[0]
+
+    def part(self, size: int) -> Value:
+        """Which run of `size` threads of the team this is, in a uniform register."""
+        return divide(self.warp_number(size), self.threads // size)[1]
 
     def warp_number(self, size: int) -> Value:
         """Which run of `size` threads of the block this is, in a uniform register."""
@@ -117,7 +125,9 @@ class Team:
         return replace(self, threads=size, block=self.block_threads)
 
     def synchronize(self) -> None:
-        barrier(constant(i32, self.has_partners + (self.first > 0)), self.threads)
+        barrier(
+            add(self.number, (3 if self.first else 1) if self.has_partners else 0), self.threads
+        )
 
     def scratch(self, purpose: str, size: int) -> tuple[Buffer, Value]:
         """A new shared buffer, and the address of this team's copy."""

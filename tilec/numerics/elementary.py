@@ -25,8 +25,11 @@ from tilec.isa.arithmetic import (
     fabs,
     fma,
     fma_saturated,
+    fneg,
     lg2_ftz,
     lt,
+    maximum,
+    minimum,
     mul,
     rcp_ftz,
     select,
@@ -112,6 +115,29 @@ def _erf(x: Value) -> Value:
     return select(lt(size, 1.0), near, far)
 
 
+_LOG2_NORMAL_TAIL = (
+    -1.0,
+    -1.1511168479919434,
+    -0.4590827524662018,
+    -0.052926722913980484,
+    0.007724025286734104,
+    -0.0006477491115219891,
+    1.7753725842339918e-05,
+)
+"""Fitted so that its power of two is within 1.2e-7 of the normal tail, and underflows by 13."""
+_erfc = library_function("erfc", np.vectorize(math.erfc, [np.float64]))
+
+
+def _gelu(x: Value) -> Value:
+    """max(x, 0) less |x| times the normal tail. Unlike erf, it needs no second form near zero."""
+    size = minimum(fabs(x), 13.0 if x.dtype is f32 else 40.0)
+    if x.dtype is f32:
+        tail = ex2_ftz(_polynomial(size, _LOG2_NORMAL_TAIL))
+    else:
+        tail = mul(_erfc(mul(size, math.sqrt(0.5))), 0.5)
+    return fma(fneg(size), tail, maximum(x, 0.0))
+
+
 def _function(
     name: str, reference: Callable[..., Array], inline: Callable[..., Value] | None = None
 ) -> Composite:
@@ -130,6 +156,7 @@ log = _function("log", np.log, _log)
 log2 = _function("log2", np.log2, _log2)
 tanh = _function("tanh", np.tanh, _tanh)
 erf = _function("erf", np.vectorize(math.erf, [np.float64]), _erf)
+gelu = Composite("gelu", in_f32(_gelu))
 rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x), arithmetic.rsqrt)
 sin = _function("sin", np.sin)
 cos = _function("cos", np.cos)

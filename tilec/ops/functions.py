@@ -46,6 +46,9 @@ sinh = _unary("sinh", np.sinh, "The hyperbolic sine")
 cosh = _unary("cosh", np.cosh, "The hyperbolic cosine")
 tanh = _unary("tanh", np.tanh, "The hyperbolic tangent")
 erf = _unary("erf", np.vectorize(math.erf), "The error function")
+gelu = _unary(
+    "gelu", lambda x: x / 2 * math.erfc(-x / math.sqrt(2)), "`x / 2 * (1 + erf(x / sqrt(2)))`"
+)
 floor = _unary("floor", np.floor, "The greatest whole number not above `x`")
 ceil = _unary("ceil", np.ceil, "The least whole number not below `x`")
 

@@ -102,7 +102,11 @@ class TileAccess(TileOp):
         layout = self.wishes(op, threads)[0].layout
         if op.attrs["layout"] is None and lowering.has_layout(tile):
             view, inferred = self.view(op), lowering.layout(tile)
-            layout = inferred if view.suits(inferred, threads) else view.layout_to_convert(threads)
+            layout = (
+                inferred
+                if view.suits(inferred, threads, self.writes)
+                else view.layout_to_convert(threads)
+            )
         return layout
 
     def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:

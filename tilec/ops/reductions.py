@@ -29,6 +29,7 @@ class Reduce(TileOp):
     """Operands: the tiles, and which lanes take part. The results keep `axes`, with extent 1."""
 
     heeds_absence = True
+    communicates = True
 
     def ties(self, op: Op) -> Sequence[Sequence[Value]]:
         return op.operands, op.results

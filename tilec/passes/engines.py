@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilec.analysis.aliasing import Aliasing
-from tilec.analysis.host import LaunchFacts
+from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import emit
 from tilec.ir.control import FOR, Control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Op, Region, Value
-from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
-from tilec.ir.types import Type, f32, index
-from tilec.isa.arithmetic import add
+from tilec.ir.types import Shape, Type, f32, index
 from tilec.isa.threads import WARP, WARPGROUP
 from tilec.lowering.protocol import Reader, TileOp
 from tilec.ops.creation import BLOCK_ID
@@ -29,6 +27,7 @@ from tilec.tensorcore.engines import (
     Engine,
     Plain,
     Problem,
+    PromotingMma,
     WarpgroupMma,
     WarpMma,
     k_step,
@@ -44,7 +43,9 @@ _FILE_REGISTERS = 65536
 _WORKING_REGISTERS = 40
 """What a thread needs beside its accumulators, and what a producer's thread needs."""
 _MAX_REGISTERS = 248
+_LONE_ACCUMULATOR = 160
 _FP8_CAPABILITY = 89
+_MULTIPROCESSORS = 132
 
 
 @dataclass
@@ -53,6 +54,12 @@ class Staging:
 
     threads: int | None = None
     rings: list[Ring] = field(default_factory=list)
+    teams: int = 1
+    """With two, each runs every other block, and one's epilogue hides under the other's loop."""
+    staged: list[tuple[InShared, Shape, int]] = field(default_factory=list)
+    """The computed operands that pass through shared memory, each with its shape and `k` axis."""
+    reads_own_writes: bool = False
+    """Whether a block uses what it reads from an array that the kernel writes."""
 
     @property
     def specialized(self) -> bool:
@@ -71,6 +78,8 @@ def choose_engines(
     if not problems:
         return kernel.body, Staging(fixed_threads)
     threads = fixed_threads or max(_threads_for(problem, target) for problem in problems.values())
+    alternates = not fixed_threads and _suits_two_teams(kernel, problems, launch, target)
+    threads = WARPGROUP if alternates else threads
     # Rows that stay in one warp are cheap to reduce, and to use as the next product's operand.
     whole_rows = any(
         traced(op.operands[0])[0].op in _after(problems, kernel.body) for op in problems
@@ -79,9 +88,45 @@ def choose_engines(
         op: _engine(problem, threads, target, whole_rows) for op, problem in problems.items()
     }
     for op, engine in engines.items():
-        _check_registers(op, engine, target)
+        if isinstance(engine, WarpgroupMma) and _needs_promotion(op):
+            engine = engines[op] = PromotingMma(engine.problem, threads, engine.warps)
+        _check_registers(op, engine, target, fixed_threads)
     chooser = _Chooser(kernel.body, engines, aliasing, launch)
-    return chooser.run(kernel.body), Staging(threads, list(chooser.rings.values()))
+    rings = list(chooser.rings.values())
+    body, teams = chooser.run(kernel.body), 2 if alternates and rings else 1
+    return body, Staging(threads, rings, teams, chooser.staged, _reads_own_writes(kernel, aliasing))
+
+
+def _reads_own_writes(kernel: KernelIR, aliasing: Aliasing) -> bool:
+    effects = (effect for value in kernel.body.uses() if value.op for effect in value.op.effects)
+    return any(e.space == "global" and not aliasing.is_constant(e.target) for e in effects)
+
+
+def _needs_promotion(op: Op) -> bool:
+    a, _, c = op.operands
+    return a.dtype.is_float and a.dtype.bits == 8 and not op.attrs["fast"] and c.number != 0
+
+
+def _suits_two_teams(
+    kernel: KernelIR, problems: dict[Op, Problem], launch: LaunchFacts, target: Target
+) -> bool:
+    """Whether one warpgroup can hold all accumulators, and keep the tensor cores busy alone."""
+    if not all(_by_warpgroups(problem, target) for problem in problems.values()):
+        return False
+    registers = sum(WarpgroupMma(p, WARPGROUP, (4, 1)).layout.registers for p in problems.values())
+    loaded = (traced(operand)[0].op for op in problems for operand in op.operands[:2])
+    return (
+        registers <= _LONE_ACCUMULATOR
+        and all(op is not None and isinstance(op.kind, Reader) for op in loaded)
+        and not any(map(_needs_promotion, problems))
+        and takes_many_waves(kernel, launch)
+    )
+
+
+def takes_many_waves(kernel: KernelIR, launch: LaunchFacts) -> bool:
+    """Whether some SM will run more than one block. Ahead of time, that is taken to be so."""
+    x, y, z = (host_expr(extent) or 0 for extent in kernel.grid)
+    return not launch.observe(("le", ("mul", x, ("mul", y, z)), _MULTIPROCESSORS))
 
 
 def _after(products: dict[Op, Problem], body: Region) -> set[Op]:
@@ -147,7 +192,7 @@ def _accumulator_registers(engine: Engine) -> int:
     return engine.layout.registers * engine.problem.accumulator.size // 4
 
 
-def _check_registers(op: Op, engine: Engine, target: Target) -> None:
+def _check_registers(op: Op, engine: Engine, target: Target, fixed_threads: int | None) -> None:
     if _accumulator_fits(engine):
         return
     problem = engine.problem
@@ -162,7 +207,8 @@ def _check_registers(op: Op, engine: Engine, target: Target) -> None:
         smaller = Problem(
             problem.dtypes, problem.accumulator, tuple(shape[:-2]), shape[-2], shape[-1], problem.k
         )
-        if _accumulator_fits(_engine(smaller, _threads_for(smaller, target), target, False)):
+        threads = fixed_threads or _threads_for(smaller, target)
+        if _accumulator_fits(_engine(smaller, threads, target, False)):
             break
     raise TileError(
         f"an accumulator of type {op.result.type} takes {_accumulator_registers(engine)} registers "
@@ -183,6 +229,7 @@ class _Chooser(Rewriter):
         self.rings: dict[object, Ring] = {}
         self.fetched: dict[tuple[Op, int], tuple[Piece, Sequence[int | None]]] = {}
         self.addresses: dict[Piece, Value] = {}
+        self.staged: list[tuple[InShared, Shape, int]] = []
         self.pieces: dict[Op | None, list[Piece]] = {}
         self.regions = {
             op: region for o in body.walk() for region in o.regions for op in region.ops
@@ -252,7 +299,9 @@ class _Chooser(Rewriter):
                 and view is not None
                 and can_describe(view, order, self.launch, load.span)
             )
-            piece = self.ring_for(load, op).add(tile, load, inner, by_tma)
+            ring = self.ring_for(load, op)
+            whole_k = view is not None and view.origins[inner].number is not None
+            piece = ring.add(tile, load, free if ring.repeats and whole_k else inner, by_tma)
             self.pieces.setdefault(load, []).append(piece)
         self.fetched[op, side] = piece, axes
 
@@ -275,16 +324,7 @@ class _Chooser(Rewriter):
             return self.copy(op)
         engine, c = self.engines[op], self[op.operands[2]]
         (a, a_shared), (b, b_shared) = (self.operand(op, side) for side in (0, 1))
-        # The tensor cores of Hopper add fp8 products with only about 14 bits.
-        apart = (
-            engine.asynchronous
-            and engine.problem.item == 1
-            and c.dtype.is_float
-            and not op.attrs["fast"]
-        )
-        start = constant(c.dtype, 0, c.shape) if apart else c
-        result = emit(PRODUCT, [a, b, start], c.type, engine=engine, shared=(a_shared, b_shared))
-        return [add(c, result) if apart else result]
+        return [emit(PRODUCT, [a, b, c], c.type, engine=engine, shared=(a_shared, b_shared))]
 
     def operand(self, op: Op, side: int) -> tuple[Value, InShared | None]:
         engine, value = self.engines[op], self[op.operands[side]]
@@ -296,8 +336,7 @@ class _Chooser(Rewriter):
         order = list(reversed(range(len(value.shape))))
         if side and not engine.reads_across_k():
             order[:2] = order[1::-1]
-        return stage(
-            value,
-            SharedTile.holding(value.dtype, engine.shared_shape(side), order),
-            engine.asynchronous,
-        )
+        tile = SharedTile.holding(value.dtype, engine.shared_shape(side), order)
+        address, shared = stage(value, tile, engine.asynchronous)
+        self.staged.append((shared, value.shape, engine.problem.k_axis(side)))
+        return address, shared

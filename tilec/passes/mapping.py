@@ -3,41 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import Builder
-from tilec.ir.control import WHILE, build_region, emit_control, if_else
+from tilec.ir.control import IF, WHILE, build_region, emit_control, if_else
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Input, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import DType, i32, index, u32
-from tilec.isa.arithmetic import add, lt, minimum, mul, select, shr, sub
+from tilec.isa.arithmetic import add, eq, lt, minimum, mul, select, shr, sub, xor
 from tilec.isa.conversion import convert
-from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP, block_count, block_index, cluster_rank
+from tilec.isa.threads import (
+    MAX_BLOCKS,
+    MAX_THREADS,
+    WARP,
+    WARPGROUP,
+    block_count,
+    block_index,
+    cluster_rank,
+)
 from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import TRUE, ZERO, Team
 from tilec.numerics.integer import divide
 from tilec.ops.creation import BLOCK_ID
-from tilec.passes.engines import Staging
+from tilec.passes.engines import Staging, takes_many_waves
 from tilec.tensorcore.rings import FETCH
 from tilec_runtime.errors import TileError
 from tilec_runtime.plan import Check, Expr
 
-BYTES_PER_THREAD = 64
-"""Of the largest tile: enough in flight to cover memory latency, in few enough registers."""
-ELEMENTS_PER_THREAD = 32
+BYTES_PER_THREAD = 16
+"""Of the largest tile. One vector for each thread keeps the most blocks in step with memory."""
+LARGE_TEAM = 512
+"""Beyond this, threads take more each, so that an SM still holds several blocks."""
+MOST_ELEMENTS_PER_THREAD = 32
+SMALL_TILE = 1024
 WARPS_MERGED = 4
-"""An SM holds at most 32 blocks, so blocks of one warp are merged. They need no named barrier."""
+"""An SM holds at most 32 blocks, so those of one warp and few bytes are merged."""
 BAND = 16
 """Blocks go down a band of this many, then across, so those that run together share loads in L2."""
 CLUSTER = 2
-CLUSTERS_PAY_FROM = 133
-"""With fewer blocks than this there is only one wave, which a cluster's start-up would delay."""
 
 
 @dataclass(frozen=True)
@@ -61,19 +70,24 @@ def fixed_threads(kernel: KernelIR) -> int | None:
     return threads or None
 
 
-def _threads_for_tiles(body: Region) -> int:
+def _team_for_tiles(body: Region) -> Team:
     ops = list(body.walk())
     types = [value.type for op in ops for value in (*op.operands, *op.results)]
     views = [op.kind.view(op) for op in ops if isinstance(op.kind, TileOp)]
     moved = max((view.type.size * view.type.dtype.size for view in views if view), default=0)
     elements = max((type.size for type in types), default=0)
-    wanted = max(-(-moved // BYTES_PER_THREAD), -(-elements // ELEMENTS_PER_THREAD), WARP)
-    return min(1 << (wanted - 1).bit_length(), MAX_THREADS)
+    # Each reduction costs every thread its shuffles, so a chain of them suits fewer threads.
+    reductions = sum(isinstance(op.kind, TileOp) and op.kind.communicates for op in ops)
+    share = BYTES_PER_THREAD * (4 if reductions > 1 else 1)
+    wanted = max(
+        min(-(-moved // share), LARGE_TEAM), -(-elements // MOST_ELEMENTS_PER_THREAD), WARP
+    )
+    threads = min(1 << (wanted - 1).bit_length(), MAX_THREADS)
+    return Team(threads, WARPS_MERGED if threads == WARP and moved <= SMALL_TILE else 1)
 
 
 def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple[Region, Mapping]:
-    threads = staging.threads or _threads_for_tiles(kernel.body)
-    team = Team(threads, WARPS_MERGED if threads == WARP and not staging.rings else 1)
+    team = Team(staging.threads, staging.teams) if staging.threads else _team_for_tiles(kernel.body)
     extents: list[Expr] = [host_expr(extent) or 0 for extent in kernel.grid]
     logical = _product(extents)
     message = f"the grid has over {MAX_BLOCKS:,} blocks; use larger tiles, or loop in the kernel"
@@ -86,7 +100,8 @@ def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple
 
     with Builder().active() as body:
         if staging.specialized:
-            _stride_over(_count("blocks", count), order, run)
+            team = replace(team, block=team.block_threads + WARPGROUP)  # the producer's
+            _stride_over(_count("blocks", count), order, team, run)
             return body, Mapping(
                 team, ("mul", count, order.cluster), order.cluster, persistent=True
             )
@@ -97,21 +112,30 @@ def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple
     return body, Mapping(team, ("cdiv", count, team.teams))
 
 
-def _stride_over(count: Value, order: _Order, run: Callable[[Value], None]) -> None:
+def _stride_over(count: Value, order: _Order, team: Team, run: Callable[[Value], None]) -> None:
     """Each cluster takes one number from each wave, so that a producer can run on into the next."""
     own, width = (divide(value, order.cluster)[0] for value in (block_index(), block_count()))
 
-    def wave(number: Value, place: Value) -> list[Value]:
-        run(number)
+    def wave(number: Value, place: Value, owner: Value) -> list[Value]:
+        if team.teams > 1:
+            mine = eq(owner, team.number)
+            emit_control(IF, [mine], build_region(lambda: run(number)), Region(), alternate=True)
+        else:
+            run(number)
         # Where work grows along the grid, going back and forth gives each cluster a like share.
         following = sub(sub(width, 1), place) if order.uneven else place
         number = add(number, add(width, sub(following, place)))
-        return [lt(number, count), _below(number, MAX_BLOCKS), _below(following, MAX_BLOCKS)]
+        return [
+            lt(number, count),
+            _below(number, MAX_BLOCKS),
+            _below(following, MAX_BLOCKS),
+            xor(owner, 1),
+        ]
 
-    params = [Value(own.type), Value(own.type)]
+    params = [Value(own.type) for _ in range(3)]
     for param in params:
         param.fact = Fact(0, MAX_BLOCKS - 1)
-    emit_control(WHILE, [TRUE, own, own], build_region(wave, *params), blocks=True)
+    emit_control(WHILE, [TRUE, own, own, ZERO], build_region(wave, *params), blocks=True)
 
 
 def _divide(number: Value, name: str, divisor: Expr) -> tuple[Value, Value]:
@@ -179,11 +203,17 @@ class _Order:
         pieces = [piece for piece in common[self.axes[0]] if piece.by_tma] if self.axes else []
         wanted = kernel.hints.get("cluster")
         if pieces and not wanted:
-            wanted = 1 if launch.observe(("lt", _product(extents), CLUSTERS_PAY_FROM)) else CLUSTER
+            # In a single wave, a cluster's start-up costs what its shared loads save.
+            wanted = CLUSTER if takes_many_waves(kernel, launch) else 1
         if pieces and wanted and wanted > 1:
-            axis, self.cluster = self.axes[0], wanted
+            axis = self.axes[0]
+            ragged = not launch.observe(("eq", ("mod", extents[axis], wanted), 0))
+            # A block that fills up a cluster repeats its peer without writing. If it read what
+            # the peer writes, it would race, and might never leave a loop.
+            if ragged and staging.reads_own_writes:
+                return
+            self.cluster, self.ragged = wanted, ragged
             self.units[axis] = ("cdiv", extents[axis], wanted)
-            self.ragged = not launch.observe(("eq", ("mod", extents[axis], wanted), 0))
             for piece in pieces:
                 piece.shares = wanted
 

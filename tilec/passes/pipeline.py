@@ -25,8 +25,8 @@ from tilec.passes.layouts import infer_layouts
 from tilec.passes.mapping import Mapping, fixed_threads, map_blocks
 from tilec.passes.narrow import narrow_indices
 from tilec.passes.prefetch import prefetch_loads
-from tilec.passes.roles import join_roles, role_teams, split_roles
-from tilec.passes.rotate import rotate_loops
+from tilec.passes.roles import join_roles, producer_team, split_roles
+from tilec.passes.rotate import delay_warp_products, delay_warpgroup_products
 from tilec.passes.shared_memory import allocate_shared_memory
 from tilec.passes.split_loops import split_loops
 from tilec.passes.support import check_support
@@ -58,8 +58,7 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     body, mapping = map_blocks(replace(tiles, body=body), staging, launch)
     teams: tuple[Team, ...]
     if staging.specialized:
-        teams = role_teams(mapping.team.threads, staging.rings)
-        mapping = replace(mapping, team=teams[0])
+        teams = mapping.team, producer_team(mapping.team, staging.rings)
         body, producer = split_roles(body, staging.rings)
         roles = [body, producer]
     else:
@@ -67,21 +66,22 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     roles[0] = split_loops(roles[0])
     if any(map(is_asynchronous, roles[0].walk())):
         remove_dead_code(roles[0])
-        roles[0] = place_waits(rotate_loops(roles[0]))
-    turns = staging.specialized and alternate_warpgroups(roles[0], teams[0])
+        roles[0] = place_waits(delay_warpgroup_products(roles[0]))
+    if staging.specialized:
+        alternate_warpgroups(roles[0], teams[0], staging.rings)
 
     for position, (body, team) in enumerate(zip(roles, teams, strict=True)):
         remove_dead_code(body)
         layouts = infer_layouts(body, team.threads)
         if staging.specialized:
             use_bulk_stores(body, layouts, team, aliasing, launch)
-        roles[position] = distribute(body, layouts, team, aliasing, target)
+        roles[position] = delay_warp_products(distribute(body, layouts, team, aliasing, target))
         remove_dead_code(roles[position])
         interleave_copies(roles[position])
-    shared_bytes = allocate_shared_memory(roles, staging.rings, teams[0], kernel.hints, target)
+    shared_bytes = allocate_shared_memory(roles, staging, teams[0], kernel.hints, target)
     roles = [insert_barriers(body, team, aliasing) for body, team in zip(roles, teams, strict=True)]
     body = narrow_indices(
-        join_roles(roles, teams, staging.rings, turns) if staging.specialized else roles[0]
+        join_roles(roles, teams, staging.rings) if staging.specialized else roles[0]
     )
     remove_dead_code(body)
     verify(body, lambda op: isinstance(op.kind, Instruction | Control))

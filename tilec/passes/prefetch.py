@@ -55,18 +55,19 @@ class _Prefetch(Rewriter):
                     early.values.update(zip(inner.results, early.copy(inner), strict=True))
 
         def iteration(counter: Value, *carried: Value) -> list[Value]:
-            emit_statement(SETTLE, [], ring=ring, all=False)
             start(add(counter, sub(stages, 1)))
             self.values.update(zip(old.params, (counter, *carried), strict=True))
             self.values.update(
                 {f.result: f.attrs["piece"].address(slot_of(counter)) for f in fetches}
             )
             self.inline(old)
+            emit_statement(SETTLE, [], ring=ring, all=False)
             return [self[value] for value in old.yields]
 
         # Outside the loop, the ring's memory is free for other uses.
         emit_statement(SETTLE, [], ring=ring, all=True)
         counted_loop(begin, add(begin, sub(stages, 1)), [], start)
+        emit_statement(SETTLE, [], ring=ring, all=False)
         results = counted_loop(begin, end, initial, iteration, like=op)
         emit_statement(SETTLE, [], ring=ring, all=True)
         return results

@@ -14,7 +14,7 @@ from tilec.isa.memory import stage_count
 from tilec.isa.threads import WARP, WARPGROUP, cluster_barrier, set_registers
 from tilec.lowering.team import TRUE, Team
 from tilec.passes.dead_code import keep_only, remove_dead_code
-from tilec.tensorcore.products import buffers_read, pass_turn, take_turn
+from tilec.tensorcore.products import buffers_read
 from tilec.tensorcore.rings import (
     ACQUIRE,
     COMMIT,
@@ -31,13 +31,11 @@ _FILE_REGISTERS = 65536
 _MAX_REGISTERS = 240
 
 
-def role_teams(threads: int, rings: Sequence[Ring]) -> tuple[Team, Team]:
-    """The consumers, and the producer after them. One warp is enough to issue TMA."""
+def producer_team(consumers: Team, rings: Sequence[Ring]) -> Team:
+    """It follows the consumers. One warp of its warpgroup is enough to issue TMA."""
     by_tma = all(piece.by_tma for ring in rings for piece in ring.pieces)
-    block = threads + WARPGROUP
-    return Team(threads, block=block), Team(
-        WARP if by_tma else WARPGROUP, block=block, first=threads
-    )
+    first = consumers.threads * consumers.teams
+    return Team(WARP if by_tma else WARPGROUP, block=consumers.block, first=first)
 
 
 def split_roles(body: Region, rings: Sequence[Ring]) -> tuple[Region, Region]:
@@ -55,6 +53,9 @@ class _Producer(Rewriter):
         self.waiting: dict[Ring, list[Op]] = {}
 
     def rewrite(self, op: Op) -> Sequence[Value]:
+        if op.attrs.get("alternate"):  # it feeds both teams
+            self.inline(op.regions[0])
+            return []
         if op.kind is FETCH:
             ring = op.attrs["piece"].ring
             fetches = self.waiting.setdefault(ring, [])
@@ -103,30 +104,22 @@ class _Consumer(Rewriter):
         return results
 
 
-def join_roles(
-    bodies: Sequence[Region], teams: Sequence[Team], rings: Sequence[Ring], turns: bool
-) -> Region:
+def join_roles(bodies: Sequence[Region], teams: Sequence[Team], rings: Sequence[Ring]) -> Region:
     """One program in Thread IR, which sets up the rings and then branches by warpgroup."""
     consumers, producer = teams
-    block, groups = Team(consumers.block_threads), consumers.threads // WARPGROUP
+    block, groups = Team(consumers.block_threads), consumers.threads * consumers.teams // WARPGROUP
     clustered = any(ring.cluster > 1 for ring in rings)
     # A thread may have 255 registers, so with one consumer there are none to hand over.
     spare = (
         24 if producer.threads == WARP and groups > 2 else 40 if producer.threads == WARP else 72
     )
-    most = min((_FILE_REGISTERS - spare * WARPGROUP) // consumers.threads // 8 * 8, _MAX_REGISTERS)
-    given = _FILE_REGISTERS // block.threads // 8 * 8
-    most = min(most, (given * block.threads - spare * WARPGROUP) // consumers.threads // 8 * 8)
+    pool = _FILE_REGISTERS // block.threads // 8 * 8 * (groups + 1)
+    most = min((pool - spare) // groups // 8 * 8, _MAX_REGISTERS)
 
     def consume() -> None:
         if groups > 1:
             set_registers(most, True)
-        group = consumers.warp_number(WARPGROUP)
-        if turns:
-            if_else(eq(group, groups - 1), lambda: pass_turn(consumers))
         Rewriter().inline(bodies[0])
-        if turns:
-            if_else(eq(group, 0), lambda: take_turn(consumers))
         # Shared memory must outlive the stores that read it.
         copies.bulk_wait(0, True, TRUE)
 

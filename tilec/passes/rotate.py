@@ -1,13 +1,15 @@
-"""Delays a loop's last product into the next iteration, behind that iteration's first.
+"""Delays the last products of a loop's iteration into the next one, where they fill a gap.
 
-The two are then in flight together, and the last one runs under the work on the first one's
-result. In attention, this hides `P @ V` under the next softmax.
+With `wgmma`, the delayed product is issued behind the next iteration's first, and runs under the
+work on that one's result: in attention, `P @ V` hides under the next softmax. With `mma.sync`, the
+delayed ones run while the first operands after the loop's barrier are read.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import builder
@@ -15,54 +17,93 @@ from tilec.ir.control import FOR, counted_loop, if_else
 from tilec.ir.nodes import Op, Region, Value
 from tilec.ir.rewriter import Rewriter
 from tilec.isa.arithmetic import add, lt
+from tilec.isa.matrix import LOAD_MATRIX, MmaSync
+from tilec.isa.threads import SHUFFLE
 from tilec.tensorcore.products import STAGE, buffers_read, is_asynchronous
 from tilec.tensorcore.rings import RELEASE, WAIT
 
 
-def rotate_loops(body: Region) -> Region:
-    return _Rotation(body).run(body)
+class Parts(NamedTuple):
+    """A loop's body in three parts. `tail` gives only the carried value numbered `slot`."""
+
+    lead: list[Op]
+    """What goes before the previous iteration's tail."""
+    others: list[Op]
+    tail: list[Op]
+    slot: int
+
+
+def delay_warpgroup_products(body: Region) -> Region:
+    """On Tile IR."""
+    slicer, uses = Slicer(body), Counter(body.uses())
+    return _Rotation(lambda loop: _warpgroup_parts(loop, slicer, uses)).run(body)
+
+
+def delay_warp_products(body: Region) -> Region:
+    """On Thread IR, since it cuts a product between two of its steps."""
+    if not any(isinstance(op.kind, MmaSync) for op in body.walk()):
+        return body
+    return _Rotation(_warp_parts).run(body)
+
+
+def _warpgroup_parts(loop: Op, slicer: Slicer, uses: Counter[Value]) -> Parts | None:
+    region = loop.regions[0]
+    products = [op for op in region.ops if is_asynchronous(op)]
+    if len(products) < 2 or any(op.kind is STAGE or op.regions for op in region.ops):
+        return None
+    first, last = products[0], products[-1]
+    if last.result not in region.yields or uses[last.result] > 1:
+        return None
+    slot = region.yields.index(last.result)
+    shared = set(buffers_read(last))
+    if any(shared.intersection(buffers_read(op)) for op in products[:-1]):
+        return None
+    addresses = slicer.needed_for(value for value in last.operands[:2] if not value.shape)
+    tail = [
+        op
+        for op in region.ops
+        if op is last
+        or op in addresses
+        or (op.kind in (WAIT, RELEASE) and op.attrs["ring"].buffer in shared)
+    ]
+    # Arithmetic on an address is repeated where it is needed. Only the waits must move.
+    waited = {op.result for op in tail if op.kind is WAIT}
+    moved = [op for op in tail if not op.kind.pure]
+    for op in tail:
+        if op.kind.pure and waited.intersection(op.operands):
+            waited.add(op.result)
+            moved.append(op)
+    rest = [op for op in region.ops if op not in moved]
+    lead, others = rest[: rest.index(first) + 1], rest[rest.index(first) + 1 :]
+    accumulator = region.params[slot + 1]
+    feeds_last = last.operands[0].op in others
+    if not feeds_last or any(accumulator in op.operands for op in lead):
+        return None
+    return Parts(lead, others, [op for op in tail if op in moved], slot)
+
+
+def _warp_parts(loop: Op) -> Parts | None:
+    region = loop.regions[0]
+    reads = [position for position, op in enumerate(region.ops) if op.kind is LOAD_MATRIX]
+    if not reads or any(op.regions for op in region.ops):
+        return None
+    tail: dict[Op | None, None] = {}
+    for op in region.ops[reads[-1] :]:
+        if isinstance(op.kind, MmaSync) or any(value.op in tail for value in op.operands):
+            tail[op] = None
+    slots = [slot for slot, value in enumerate(region.yields) if value.op in tail]
+    delayed = [op for op in region.ops if op in tail]
+    # Carrying the operands takes registers, which a loop that computes more has none of to spare.
+    alone = all(op.kind is not SHUFFLE for op in region.ops)
+    if len(slots) != 1 or not alone or not all(op.kind.pure for op in delayed):
+        return None
+    return Parts([], [op for op in region.ops if op not in tail], delayed, slots[0])
 
 
 class _Rotation(Rewriter):
-    def __init__(self, body: Region) -> None:
+    def __init__(self, parts: Callable[[Op], Parts | None]) -> None:
         super().__init__()
-        self.slicer, self.uses = Slicer(body), Counter(body.uses())
-
-    def parts(self, loop: Op) -> tuple[list[Op], list[Op], list[Op], int] | None:
-        """The ops up to the first product, those after, those of the last, and what it carries."""
-        region = loop.regions[0]
-        products = [op for op in region.ops if is_asynchronous(op)]
-        if len(products) < 2 or any(op.kind is STAGE or op.regions for op in region.ops):
-            return None
-        first, last = products[0], products[-1]
-        if last.result not in region.yields or self.uses[last.result] > 1:
-            return None
-        slot = region.yields.index(last.result)
-        shared = set(buffers_read(last))
-        if any(shared.intersection(buffers_read(op)) for op in products[:-1]):
-            return None
-        addresses = self.slicer.needed_for(value for value in last.operands[:2] if not value.shape)
-        tail = [
-            op
-            for op in region.ops
-            if op is last
-            or op in addresses
-            or (op.kind in (WAIT, RELEASE) and op.attrs["ring"].buffer in shared)
-        ]
-        # Arithmetic on an address is repeated where it is needed. Only the waits must move.
-        waited = {op.result for op in tail if op.kind is WAIT}
-        moved = [op for op in tail if not op.kind.pure]
-        for op in tail:
-            if op.kind.pure and waited.intersection(op.operands):
-                waited.add(op.result)
-                moved.append(op)
-        rest = [op for op in region.ops if op not in moved]
-        lead, others = rest[: rest.index(first) + 1], rest[rest.index(first) + 1 :]
-        accumulator = region.params[slot + 1]
-        feeds_last = last.operands[0].op in others
-        if not feeds_last or any(accumulator in op.operands for op in lead):
-            return None
-        return lead, others, [op for op in tail if op in moved], slot
+        self.parts = parts
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         parts = self.parts(op) if op.kind is FOR and not op.attrs.get("edge") else None

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 from tilec.ir.control import Control
 from tilec.ir.nodes import Region
+from tilec.ir.types import Shape
 from tilec.isa.memory import Buffer
 from tilec.lowering.team import Team
+from tilec.passes.engines import Staging
 from tilec.target import Target
-from tilec.tensorcore.rings import MAX_STAGES, Ring
+from tilec.tensorcore.rings import MAX_STAGES
+from tilec.tensorcore.shared_tile import SharedTile
 from tilec_runtime.errors import Span, TileError
 
 _SMALL = 1024
@@ -34,17 +37,17 @@ class _Life:
 
 def allocate_shared_memory(
     roles: Sequence[Region],
-    rings: Sequence[Ring],
+    staging: Staging,
     team: Team,
     hints: Mapping[str, int],
     target: Target,
 ) -> int:
     """Sets each buffer's place and stages, and returns the bytes that a block needs."""
-    lives = _lives(roles, team)
+    lives, rings = _lives(roles, team), staging.rings
     for ring in rings:
         ring.buffer.stages = hints.get("stages", 2) if ring.repeats else 1
     if _place(lives, team) > target.shared_bytes:
-        raise _too_large(lives, rings, team, target)
+        raise _too_large(lives, staging, team, target)
     budget = (target.shared_bytes + _RESERVED) // hints.get("occupancy", 1) - _RESERVED
     growing = [ring for ring in rings if not (ring.repeats and "stages" in hints)]
     while growing:
@@ -78,67 +81,77 @@ def _lives(roles: Sequence[Region], team: Team) -> dict[Buffer, _Life]:
 
 
 def _place(lives: dict[Buffer, _Life], team: Team) -> int:
-    """First fit. Buffers of one role may share bytes if their lives do not overlap."""
+    """Lasting buffers go first, then each team's own, then the producer's. Gives the total."""
+    end = 0
+    for role, copies in ((None, 1), (0, team.teams), (1, 1)):
+        own = {buffer: life for buffer, life in lives.items() if life.role == role}
+        align = math.lcm(Buffer.align, *(buffer.align for buffer in own))
+        start = end + -end % align
+        pitch = _first_fit(own, start) - start
+        pitch += -pitch % (align if copies > 1 else Buffer.align)
+        for buffer in own:
+            buffer.pitch = pitch if copies > 1 else 0
+        end = start + pitch * copies
+    return end
+
+
+def _first_fit(lives: dict[Buffer, _Life], start: int) -> int:
+    """Buffers whose lives do not overlap may share bytes. Gives the end of the last."""
     live: list[Buffer] = []
-    for buffer in sorted(lives, key=lambda b: (0, -b.align) if lives[b].role is None else (1, 0)):
-        life = lives[buffer]
-        recent = [other for other in live if other.size <= _SMALL][-_SMALL_BUFFERS_KEPT:]
-        live = [
-            other
-            for other in live
-            if life.role is None
-            or lives[other].role != life.role
-            or lives[other].dies >= life.born
-            or other in recent
-        ] + [
-            other
-            for other in lives
-            if lives[other].role == 0 and life.role == 1 and other not in live
-        ]
-        buffer.offset = 0
+    for buffer in sorted(lives, key=lambda b: -b.align if lives[b].role is None else 0):
+        if lives[buffer].role is not None:
+            recent = [other for other in live if other.size <= _SMALL][-_SMALL_BUFFERS_KEPT:]
+            live = [b for b in live if lives[b].dies >= lives[buffer].born or b in recent]
+        buffer.offset = start
         for other in sorted(live, key=lambda other: other.offset):
             if other.offset < _end(buffer):
                 buffer.offset = max(buffer.offset, _end(other) + -_end(other) % buffer.align)
         live.append(buffer)
-    pitch = max(map(_end, lives), default=0)
-    pitch += -pitch % (
-        math.lcm(*(buffer.align for buffer in lives)) if team.teams > 1 else Buffer.align
-    )
-    for buffer in lives:
-        buffer.pitch = pitch
-    return pitch * team.teams
+    return max(map(_end, lives), default=start)
 
 
 def _end(buffer: Buffer) -> int:
     return buffer.offset + buffer.size * buffer.stages
 
 
+def _advice(lives: dict[Buffer, _Life], staging: Staging, team: Team, target: Target) -> str:
+    """Shrinks the operands of products, and their buffers, until all fits."""
+    rings = [ring for ring in staging.rings if ring.repeats] or staging.rings
+    operands = [
+        (ring.buffer, piece.tile, piece.source.result.shape, piece.stepped_axis)
+        for ring in rings
+        for piece in ring.pieces
+    ]
+    operands += [(held.buffer, held.tile, shape, axis) for held, shape, axis in staging.staged]
+
+    def capped(shape: Shape, axis: int, extent: int) -> Shape:
+        return (*shape[:axis], min(shape[axis], extent), *shape[axis + 1 :])
+
+    # Powers of two keep a product on the tensor cores.
+    longest = max((shape[axis] for _, _, shape, axis in operands), default=1)
+    for extent in (1 << bits for bits in reversed(range((longest - 1).bit_length()))):
+        for buffer, *_ in operands:
+            buffer.size = 0
+        for buffer, tile, _, axis in operands:
+            shape = capped(tile.shape, axis, extent)
+            buffer.size += SharedTile.holding(tile.dtype, shape, tile.order).size
+        if _place(lives, team) <= target.shared_bytes:
+            shapes = (str(capped(shape, axis, extent)) for _, _, shape, axis in operands)
+            return f"tiles of shape {' and '.join(shapes)} would fit"
+    return "use smaller tiles"
+
+
 def _too_large(
-    lives: dict[Buffer, _Life], rings: Sequence[Ring], team: Team, target: Target
+    lives: dict[Buffer, _Life], staging: Staging, team: Team, target: Target
 ) -> TileError:
     largest = sorted(lives, key=lambda buffer: -buffer.size * buffer.stages)[:5]
     users = "; ".join(
-        f"{b.size * b.stages * team.teams:,} for "
+        f"{b.size * b.stages * (team.teams if b.pitch else 1):,} for "
         + (f"{b.stages} stages of " if b.stages > 1 else "")
         + b.purpose
         for b in largest
     )
-    needed, advice, factor = _place(lives, team), "use smaller tiles", 1
-    pieces = [piece for ring in rings for piece in ring.pieces]
-    depth = min((piece.source.result.shape[piece.k_axis] for piece in pieces), default=1)
-    while _place(lives, team) > target.shared_bytes and depth // factor > 1:
-        factor *= 2
-        for ring in rings:
-            ring.buffer.size //= 2
-    if _place(lives, team) <= target.shared_bytes:
-        shapes = (
-            tuple(
-                n // factor if axis == piece.k_axis else n
-                for axis, n in enumerate(piece.source.result.shape)
-            )
-            for piece in pieces
-        )
-        advice = f"tiles of shape {' and '.join(map(str, shapes))} would fit"
+    needed, advice = _place(lives, team), _advice(lives, staging, team, target)
     return TileError(
         f"this needs {needed:,} bytes of shared memory, but {target.name} gives a block "
         f"{target.shared_bytes:,} ({users}); {advice}",

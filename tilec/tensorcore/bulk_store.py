@@ -73,7 +73,7 @@ class Patches:
 
 
 def patch_buffer(team: Team) -> Buffer:
-    size = team.threads // WARP * _PATCHES * _PATCH_BYTES
+    size = team.threads * team.teams // WARP * _PATCHES * _PATCH_BYTES
     return Buffer("results on their way out", size, SWIZZLE_ALIGN, synchronized=True)
 
 
@@ -106,7 +106,9 @@ class BulkStore(TileOp):
             copies.fence_proxy_async()
             barrier(constant(i32, 0), WARP)
             shift: list[Value | int] = list(corner)
-            shift[patches.rows] = first_row = add(mul(warp, _STRIP_ROWS), corner[patches.rows])
+            shift[patches.rows] = first_row = add(
+                mul(lowering.team.part(WARP), _STRIP_ROWS), corner[patches.rows]
+            )
             enabled = and_(leader, lt(first_row, layout.shape[patches.rows]))
             for coordinates, address in boxes.places(view, place.address, shift):
                 copies.tma_store(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,6 +71,8 @@ class Engine:
 
     name = ""
     asynchronous = False
+    """It reads shared memory through the async proxy, so a producer can feed it."""
+    stays_in_flight = False
 
     def __str__(self) -> str:
         return self.name
@@ -281,12 +284,21 @@ class WarpMma(TensorCore):
         return operand.read(team, layout, along_k * k, self.problem.rows), layout, 0
 
 
+class Part(NamedTuple):
+    """The results that one `wgmma` computes."""
+
+    corner: tuple[int, ...]
+    width: int
+    registers: list[int]
+
+
 @dataclass(frozen=True)
 class WarpgroupMma(TensorCore):
     """Its result is in flight, and must be waited for."""
 
     name = "wgmma"
     asynchronous = True
+    stays_in_flight = True
 
     @property
     def warp_columns(self) -> int:
@@ -299,33 +311,46 @@ class WarpgroupMma(TensorCore):
     def reads_across_k(self) -> bool:
         return self.problem.item == 2
 
+    @property
+    def widest(self) -> int:
+        return _WIDEST_WGMMA
+
     @cached_property
-    def instructions(self) -> list[tuple[tuple[int, ...], int, list[int]]]:
-        """The corner, width and accumulator registers of each instruction in a step along `k`."""
+    def parts(self) -> list[Part]:
         found = []
-        for corner in self.corners(range(0, self.warp_columns, _WIDEST_WGMMA)):
-            width = min(self.warp_columns - corner[-1], _WIDEST_WGMMA)
-            found.append((corner, width, self.results(corner, width)))
+        for corner in self.corners(range(0, self.warp_columns, self.widest)):
+            width = min(self.warp_columns - corner[-1], self.widest)
+            found.append(Part(corner, width, self.results(corner, width)))
         return found
 
     def multiply(self, team: Team, a: Operand, b: Operand, c: Value) -> Value:
+        totals = self.issue(team, a, b, self.parts, None if c.number == 0 else c)
+        return _gathered(totals, [part.registers for part in self.parts])
+
+    def issue(
+        self, team: Team, a: Operand, b: Operand, parts: Sequence[Part], c: Value | None
+    ) -> list[Value]:
+        """Starts one group of instructions, which adds the product's `parts` to `c`."""
         problem, layout = self.problem, self.operand_layout(0)
         assert isinstance(b, Located) and layout is not None
         steps = range(0, problem.k, self.step_k)
         held = {
             (*corner[:-1], k): self.words(0, a, layout, (*corner[:-1], k))
-            for corner, _, _ in self.instructions
+            for corner, _, _ in parts
             for k in steps
             if isinstance(a, Value)
         }
-        from_zero = c.number == 0
-        totals = [pick(c, registers) for _, _, registers in self.instructions]
+        from_zero, start = (
+            c is None,
+            c or constant(problem.accumulator, 0, (self.layout.registers,)),
+        )
+        totals = [pick(start, part.registers) for part in parts]
         pinned = wgmma.fence(*held.values(), *([] if from_zero else totals))
         held = dict(zip(held, pinned, strict=False))
         totals = totals if from_zero else pinned[len(held) :]
         shared = [operand for operand in (a, b) if isinstance(operand, Located)]
         for k in steps:
-            for position, ((*batch, row, column), width, _) in enumerate(self.instructions):
+            for position, ((*batch, row, column), width, _) in enumerate(parts):
                 totals[position] = wgmma.wgmma(
                     self._descriptor(team, 0, a, (*batch, row, k))
                     if isinstance(a, Located)
@@ -341,18 +366,42 @@ class WarpgroupMma(TensorCore):
                     memories=tuple(dict.fromkeys(operand.buffer for operand in shared)),
                 )
         wgmma.commit()
-        return _gathered(totals, [registers for _, _, registers in self.instructions])
+        return totals
 
     def _descriptor(self, team: Team, side: int, operand: Located, corner: Sequence[int]) -> Value:
         tile, address = operand.tile, operand.address
         if side == 0:
             next_group = np.eye(len(corner), dtype=np.int64)[self.problem.rows] * WARPGROUP_ROWS
-            address = add(address, mul(team.warp_number(WARPGROUP), int(tile.offsets(next_group))))
+            address = add(address, mul(team.part(WARPGROUP), int(tile.offsets(next_group))))
         # Across k, the leading offset steps from slab to slab. Along k, it is unused.
         along_k = tile.order[0] == self.problem.k_axis(side)
         leading = 16 if along_k else tile.pitches[tile.order[0]]
         first = wgmma.descriptor(address, leading, CORE_ROWS * tile.span, tile.span)
         return add(first, constant(u64, int(tile.offsets(np.array(corner))) >> 4))
+
+
+@dataclass(frozen=True)
+class PromotingMma(WarpgroupMma):
+    """For fp8, whose sums the tensor cores keep in only about 14 bits.
+
+    Each part is computed from zero in spare registers, and then added to the accumulator in f32.
+    """
+
+    name = "wgmma+add"
+    stays_in_flight = False
+
+    @property
+    def widest(self) -> int:
+        return _WIDEST_WGMMA if self.layout.registers <= 104 else _WIDEST_WGMMA // 2
+
+    def multiply(self, team: Team, a: Operand, b: Operand, c: Value) -> Value:
+        totals = []
+        for part in self.parts:
+            started = self.issue(team, a, b, [part], None)
+            totals.append(add(pick(c, part.registers), wgmma.wait(0, *started)[0]))
+            # Pinned here, the sums free the spare registers before the next part needs them.
+            totals[-1:] = wgmma.fence(totals[-1])
+        return _gathered(totals, [part.registers for part in self.parts])
 
 
 def warp_grid(problem: Problem, threads: int, whole_rows: bool) -> tuple[int, int]:

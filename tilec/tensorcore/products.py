@@ -7,16 +7,11 @@ from typing import NamedTuple
 
 from tilec.ir.builder import builder, emit
 from tilec.ir.nodes import Op, Value
-from tilec.ir.types import Type, i32, index
+from tilec.ir.types import Type, index
 from tilec.isa import copies, wgmma
-from tilec.isa.arithmetic import add
-from tilec.isa.conversion import convert
 from tilec.isa.memory import Buffer, shared_address
-from tilec.isa.threads import WARPGROUP, barrier, barrier_arrive
 from tilec.lowering.exchange import exchange
 from tilec.lowering.protocol import Lowering, Priority, TileOp, Wish
-from tilec.lowering.team import FIRST_FREE_BARRIER, Team
-from tilec.numerics.integer import divide
 from tilec.tensorcore.engines import Engine, Operand
 from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile
 
@@ -41,7 +36,7 @@ class Product(TileOp):
 
     def wishes(self, op: Op, threads: int) -> list[Wish]:
         engine = op.attrs["engine"]
-        priority = Priority.IN_FLIGHT if engine.asynchronous else Priority.ACCUMULATOR
+        priority = Priority.IN_FLIGHT if engine.stays_in_flight else Priority.ACCUMULATOR
         wishes = [Wish(priority, op.result, engine.layout)]
         for side, operand in enumerate(op.operands[:2]):
             if operand.shape:
@@ -101,38 +96,7 @@ class Await(TileOp):
         return wgmma.wait(op.attrs["pending"], *(lowering[value] for value in op.operands))
 
 
-class Turn(TileOp):
-    """Takes, or passes on, the warpgroups' turn at the tensor cores.
-
-    Taking it lists the tiles that the turn's products need, and their `_layouts`: converting one
-    may need a barrier, which a warpgroup that waits for its turn would never reach.
-    """
-
-    pure = False
-    essential = True
-
-    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
-        for tile, layout in zip(op.operands, op.attrs.get("_layouts", ()), strict=True):
-            lowering.fragment(tile, layout)
-        (take_turn if self is TAKE_TURN else pass_turn)(lowering.team)
-        return []
-
-
-def _turn_barrier(team: Team, ahead: int) -> Value:
-    group = divide(add(team.warp_number(WARPGROUP), ahead), team.threads // WARPGROUP)[1]
-    return convert(add(group, FIRST_FREE_BARRIER), to=i32)
-
-
-def take_turn(team: Team) -> None:
-    barrier(_turn_barrier(team, 0), 2 * WARPGROUP)
-
-
-def pass_turn(team: Team) -> None:
-    barrier_arrive(_turn_barrier(team, 1), 2 * WARPGROUP)
-
-
 PRODUCT, STAGE, AWAIT = Product("product"), Stage("stage"), Await("await")
-TAKE_TURN, PASS_TURN = Turn("take_turn"), Turn("pass_turn")
 
 
 def stage(value: Value, tile: SharedTile, asynchronous: bool) -> tuple[Value, InShared]:
@@ -145,7 +109,7 @@ def await_products(values: Sequence[Value], pending: int) -> list[Value]:
 
 
 def is_asynchronous(op: Op) -> bool:
-    return op.kind is PRODUCT and op.attrs["engine"].asynchronous
+    return op.kind is PRODUCT and op.attrs["engine"].stays_in_flight
 
 
 def buffers_read(op: Op) -> list[Buffer]:

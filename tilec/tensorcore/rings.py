@@ -40,7 +40,8 @@ class Piece:
     tile: SharedTile
     source: Op
     """The load, as it first stood. Ops that stand for it have operands like its own."""
-    k_axis: int
+    stepped_axis: int
+    """The axis along which its loop moves, so the one whose extent is the user's choice."""
     by_tma: bool
     shares: int = 1
     """The blocks of a cluster that all load this same tile."""
@@ -86,8 +87,8 @@ class Ring:
     def __str__(self) -> str:
         return self.name
 
-    def add(self, tile: SharedTile, source: Op, k_axis: int, by_tma: bool) -> Piece:
-        self.pieces.append(Piece(self, self.buffer.size, tile, source, k_axis, by_tma))
+    def add(self, tile: SharedTile, source: Op, stepped_axis: int, by_tma: bool) -> Piece:
+        self.pieces.append(Piece(self, self.buffer.size, tile, source, stepped_axis, by_tma))
         self.buffer.size += tile.size
         self.buffer.purpose = " and ".join(
             f"'{piece.source.attrs['array'][0]}' {list(piece.source.result.shape)}"
@@ -114,12 +115,16 @@ class Ring:
             mbarrier.init(self.barrier(slot, bool(empty)), count, enabled, memory=self.barriers)
 
 
+def cursor_keys(ring: Ring, kind: RingOp) -> list[object]:
+    return [(ring, kind, part) for part in ("slot", "phase")]
+
+
 class RingOp(TileOp):
     pure = False
     essential = True
 
     def cursors(self, op: Op) -> list[object]:
-        return [(op.attrs["ring"], self, part) for part in ("slot", "phase")]
+        return cursor_keys(op.attrs["ring"], self)
 
     def advance(self, op: Op, lowering: Lowering, enabled: Value = TRUE) -> tuple[Value, Value]:
         """This op's slot and phase. Its next run gets the following ones."""
@@ -155,7 +160,7 @@ class Drain(RingOp):
     """Waits until every slot is free. A block must outlive its peer's signals to it."""
 
     def cursors(self, op: Op) -> list[object]:
-        return [(op.attrs["ring"], ACQUIRE, part) for part in ("slot", "phase")]
+        return cursor_keys(op.attrs["ring"], ACQUIRE)
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         ring, (following, phase) = op.attrs["ring"], self.advance(op, lowering)
