@@ -1,0 +1,101 @@
+"""The instructions that products compile to, and what ptxas makes of them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilec
+from tensorcore.harness import accumulator_for, assert_exact, integers, kernel, loop_kernel, stored
+from tilec.backend.ptxas import assemble, find_ptxas
+from tilec.ir.control import FOR
+from tilec.isa.arithmetic import select
+from tilec.passes import pipeline
+
+MATMUL = Path(__file__).parents[2] / "examples" / "matmul.tile"
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [
+        ("sm_90a", ["cp.async.bulk.tensor", "multicast", "wgmma", "setmaxnreg", "stmatrix"]),
+        ("sm_80", ["cp.async.cg", "ldmatrix", "mma.sync"]),
+    ],
+)
+def test_the_plain_loop_uses_the_hardware(target, instructions):
+    ptx = tilec.from_file(MATMUL).matmul.compile(arch=target).ptx
+    assert [name for name in instructions if name not in ptx] == []
+    assert not re.search(r"\bld\.global", ptx)
+
+
+MASKED = """
+kernel masked(a: f16[64, K] align 16, b: f16[K, 64] align 16, c: f32[64, 64], limit: i32):
+    grid 1
+    require K % 8 == 0
+    acc = zeros((64, 64), f32)
+    for k in range(cdiv(K, 32)):
+        x = load(a, (0, k), (64, 32)) + 1
+        x = where(k * 32 + arange(32) < limit, x, 0)
+        acc = mma(x, load(b, (k, 0), (32, 64)), acc)
+    store(c, (0, 0), acc)
+"""
+
+
+@pytest.mark.parametrize(("depth", "limit"), [(0, 5), (24, 99), (96, 96), (136, 64), (136, -3)])
+def test_splitting_changes_no_result(arch, monkeypatch, depth, limit):
+    a, b = np.random.default_rng(0).standard_normal((2, 64, depth)).astype(np.float16)
+    split, whole = np.ones((2, 64, 64), np.float32)
+    kernel(MASKED)(a, b.T.copy(), split, limit)
+    monkeypatch.setattr(pipeline, "split_loops", lambda body: body)
+    kernel(MASKED)(a, b.T.copy(), whole, limit)
+    assert_exact(split, whole)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_only_the_edge_loop_has_masks(monkeypatch, target):
+    split_loops, masks = pipeline.split_loops, []
+
+    def split_and_count(body):
+        body = split_loops(body)
+        for loop in (op for op in body.walk() if op.kind is FOR and op.results):
+            masks.append(sum(op.kind is select and bool(op.result.shape) for op in loop.walk()))
+        return body
+
+    monkeypatch.setattr(pipeline, "split_loops", split_and_count)
+    kernel(MASKED).compile(arch=target)
+    main, edge = masks
+    assert main == 0 < edge
+
+
+@pytest.mark.skipif(find_ptxas() is None, reason="no ptxas")
+@pytest.mark.parametrize("target", ["sm_90a", "sm_89"])
+@pytest.mark.parametrize(
+    ("dtype", "tile", "storages", "computed"),
+    [
+        ("f16", (128, 256, 64), ("columns", "columns", "columns"), ""),
+        ("f16", (192, 128, 64), ("rows", "columns", "rows"), ""),
+        ("f16", (128, 208, 32), ("rows", "rows", "rows"), ""),
+        ("f16", (128, 128, 32), ("odd pitch", "misaligned", "odd pitch"), ""),
+        ("bf16", (128, 128, 64), ("rows", "rows", "rows"), "a"),
+        ("bf16", (128, 128, 32), ("rows", "rows", "rows"), "b"),
+        ("tf32", (128, 128, 32), ("rows", "columns", "rows"), ""),
+        ("tf32", (128, 128, 32), ("rows", "rows", "rows"), ""),
+        ("i8", (128, 128, 128), ("rows", "columns", "rows"), ""),
+        ("i8", (128, 128, 64), ("rows", "rows", "rows"), ""),
+        ("f8e4m3", (128, 128, 128), ("rows", "columns", "rows"), ""),
+        ("f64", (64, 64, 16), ("rows", "rows", "rows"), ""),
+        ("f32", (128, 128, 16), ("rows", "rows", "rows"), ""),
+    ],
+    ids=str,
+)
+def test_everyday_loops_assemble_cleanly(target, dtype, tile, storages, computed):
+    acc = accumulator_for(dtype)
+    arrays = map(stored, [integers((528, 528), name) for name in (dtype, dtype, acc)], storages)
+    extents = dict(zip(("BM", "BN", "BK"), tile, strict=True))
+    compiled = loop_kernel(computed).compile(
+        *arrays, ACC=getattr(tilec, acc), **extents, arch=target
+    )
+    assembled = assemble(compiled.ptx, compiled.target)
+    assert assembled.spilled_bytes == 0
+    assert "serialized" not in assembled.report
