@@ -45,6 +45,13 @@ def test_tile_snippets_compile(page):
         assert [".entry" in module[name].compile().ptx for name in module] == [True]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
 def test_the_manual_names_every_operation():
     words = set(re.findall(r"\w+", MANUAL.read_text()))
     assert set(language.__all__) - words == set()
