@@ -21,7 +21,10 @@ def matmul_case(
         c = a.new_empty(m, n)
 
         def launch() -> None:
-            example("matmul").matmul(a, b, c)
+            if k % 8 or n % 8:  # which `matmul` requires, and the batched example does not
+                example("matmul_batched").matmul_batched(a[None], b[None], c[None])
+            else:
+                example("matmul").matmul(a, b, c)
 
         contenders = {
             TILEC: writing(c, _launch_compiled_for(arch, a, b, c) if arch else launch),

@@ -25,7 +25,7 @@ class CompiledKernel:
     def __init__(self, definition: Definition, call: Call, target: Target) -> None:
         self.target = target
         try:
-            elaborated = elaborate(definition, call)
+            elaborated = elaborate(definition, call, target)
             kernel, launch = elaborated.kernel, elaborated.launch
             remove_dead_code(kernel.body)
             positions = {parameter.name: at for at, parameter in enumerate(elaborated.parameters)}

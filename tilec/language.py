@@ -50,7 +50,7 @@ from tilec.ops.arithmetic import (
     where,
 )
 from tilec.ops.bits import bitcast, pack_to_bytes, unpack_from_bytes
-from tilec.ops.builtins import function, static_iter
+from tilec.ops.builtins import by_target, function, static_iter
 from tilec.ops.creation import arange, bid, full, num_blocks, ones, zeros
 from tilec.ops.functions import (
     atan2,
@@ -110,6 +110,7 @@ __all__ = [
     "bitwise_xor",
     "bool_",
     "broadcast_to",
+    "by_target",
     "cdiv",
     "ceil",
     "cos",

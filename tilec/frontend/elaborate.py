@@ -25,6 +25,7 @@ from tilec.ir.types import index
 from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP
 from tilec.ops.promotion import to_index
 from tilec.ops.tile import Array, NotConstantError, describe
+from tilec.target import Target
 from tilec_runtime.arguments import Arguments
 from tilec_runtime.errors import Span, TileError
 from tilec_runtime.expressions import Grid
@@ -113,7 +114,7 @@ def evaluate_constant(definition: Definition, node: ast.expr, given: Mapping[str
             raise TileError(message, definition.syntax.source.span(node)) from None
 
 
-def elaborate(definition: Definition, call: Call) -> Elaborated:
+def elaborate(definition: Definition, call: Call, target: Target) -> Elaborated:
     """A dimension that turns out to be needed as a constant is fixed, and the work redone."""
     definition = _with_none_as_constants(definition, call)
     fixed: dict[str, tuple[Expr, int]] = {}
@@ -121,6 +122,7 @@ def elaborate(definition: Definition, call: Call) -> Elaborated:
         attempt = _Elaboration(definition, call, fixed)
         try:
             with Builder().active():
+                builder().arch = target.name
                 return attempt.run()
         except NotConstantError as error:
             fixed |= attempt.dimensions_behind(error)

@@ -21,6 +21,8 @@ class Builder:
         self.span: Span | None = None
         self.grid: Sequence[Value] = ()
         """The logical grid's extents, once the kernel being built has one."""
+        self.arch: str | None = None
+        """The name of the target, while a kernel is elaborated."""
         self._known: list[dict[object, Op]] = [{}]
 
     @contextmanager

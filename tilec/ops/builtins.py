@@ -10,11 +10,13 @@ from itertools import islice
 from types import MappingProxyType, NoneType
 from typing import Any, TypeVar
 
+from tilec.ir.builder import builder
 from tilec.ir.types import bool_, f64, index
 from tilec.limits import MAX_UNROLL
 from tilec.ops import arithmetic, reductions
 from tilec.ops.promotion import to_index
 from tilec.ops.tile import Array, NotConstantError, Operand, Tile, describe, static_int
+from tilec.target import DEFAULT_ARCH, TARGETS
 from tilec_runtime.errors import TileError
 
 _F = TypeVar("_F")
@@ -70,6 +72,14 @@ def static_iter(iterable: object) -> tuple[Any, ...]:
             f"more than {MAX_UNROLL} items cannot be unrolled; loop over a range instead"
         )
     return items
+
+
+def by_target(*, default: object, **choices: object) -> object:
+    """The value given for the target, as in `by_target(sm_90a=128, default=64)`."""
+    for name in choices:
+        if name not in TARGETS:
+            raise TileError(f"there is no target '{name}'; the targets are {', '.join(TARGETS)}")
+    return choices.get(builder().arch or DEFAULT_ARCH, default)
 
 
 def function(helper: _F) -> _F:

@@ -78,22 +78,22 @@ def choose_engines(
     if not problems:
         return kernel.body, Staging(fixed_threads)
     threads = fixed_threads or max(_threads_for(problem, target) for problem in problems.values())
-    alternates = not fixed_threads and _suits_two_teams(kernel, problems, launch, target)
-    threads = WARPGROUP if alternates else threads
     # Rows that stay in one warp are cheap to reduce, and to use as the next product's operand.
-    whole_rows = any(
-        traced(op.operands[0])[0].op in _after(problems, kernel.body) for op in problems
-    )
-    engines = {
-        op: _engine(problem, threads, target, whole_rows) for op, problem in problems.items()
-    }
-    for op, engine in engines.items():
-        if isinstance(engine, WarpgroupMma) and _needs_promotion(op):
-            engine = engines[op] = PromotingMma(engine.problem, threads, engine.warps)
-        _check_registers(op, engine, target, fixed_threads)
-    chooser = _Chooser(kernel.body, engines, aliasing, launch)
-    rings = list(chooser.rings.values())
-    body, teams = chooser.run(kernel.body), 2 if alternates and rings else 1
+    later = _after(problems, kernel.body)
+    whole_rows = any(traced(op.operands[0])[0].op in later for op in problems)
+
+    def plan(threads: int) -> _Chooser:
+        engines = {op: _engine(p, threads, target, whole_rows) for op, p in problems.items()}
+        for op, engine in engines.items():
+            if isinstance(engine, WarpgroupMma) and _needs_promotion(op):
+                engine = engines[op] = PromotingMma(engine.problem, threads, engine.warps)
+            _check_registers(op, engine, target, fixed_threads)
+        return _Chooser(kernel.body, engines, aliasing, launch)
+
+    chooser, teams = plan(threads), 1
+    if not fixed_threads and chooser.is_all_tma() and _suits_two_teams(kernel, problems, launch):
+        chooser, threads, teams = plan(WARPGROUP), WARPGROUP, 2
+    body, rings = chooser.run(kernel.body), list(chooser.rings.values())
     return body, Staging(threads, rings, teams, chooser.staged, _reads_own_writes(kernel, aliasing))
 
 
@@ -107,17 +107,11 @@ def _needs_promotion(op: Op) -> bool:
     return a.dtype.is_float and a.dtype.bits == 8 and not op.attrs["fast"] and c.number != 0
 
 
-def _suits_two_teams(
-    kernel: KernelIR, problems: dict[Op, Problem], launch: LaunchFacts, target: Target
-) -> bool:
+def _suits_two_teams(kernel: KernelIR, problems: dict[Op, Problem], launch: LaunchFacts) -> bool:
     """Whether one warpgroup can hold all accumulators, and keep the tensor cores busy alone."""
-    if not all(_by_warpgroups(problem, target) for problem in problems.values()):
-        return False
     registers = sum(WarpgroupMma(p, WARPGROUP, (4, 1)).layout.registers for p in problems.values())
-    loaded = (traced(operand)[0].op for op in problems for operand in op.operands[:2])
     return (
         registers <= _LONE_ACCUMULATOR
-        and all(op is not None and isinstance(op.kind, Reader) for op in loaded)
         and not any(map(_needs_promotion, problems))
         and takes_many_waves(kernel, launch)
     )
@@ -237,6 +231,11 @@ class _Chooser(Rewriter):
         for op in engines:
             for side in (0, 1):
                 self.plan_fetch(op, side)
+
+    def is_all_tma(self) -> bool:
+        """Whether TMA brings both operands of every product."""
+        pieces = [piece for piece, _ in self.fetched.values()]
+        return len(pieces) == 2 * len(self.engines) and all(piece.by_tma for piece in pieces)
 
     def may_run_ahead(self, load: Op) -> bool:
         """Whether a load needs no result of the products, and passes no store that could alias."""

@@ -38,7 +38,7 @@ from tilec_runtime.plan import Check, Expr
 
 BYTES_PER_THREAD = 16
 """Of the largest tile. One vector for each thread keeps the most blocks in step with memory."""
-LARGE_TEAM = 512
+LARGE_TEAM = 256
 """Beyond this, threads take more each, so that an SM still holds several blocks."""
 MOST_ELEMENTS_PER_THREAD = 32
 SMALL_TILE = 1024

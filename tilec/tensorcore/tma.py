@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from tilec.analysis.host import LaunchFacts, host_expr
+from tilec.ir.facts import Fact
 from tilec.ir.nodes import Value
 from tilec.ir.types import Shape, i32
 from tilec.isa import copies
@@ -57,6 +58,9 @@ def can_describe(view: View, order: Sequence[int], launch: LaunchFacts, span: Sp
         launch.promise(
             Check(limit, f"an array used here must have extents below {_FAR:,}", span=span)
         )
+    for extent in view.extents:
+        if extent.number is None:
+            extent.fact = extent.fact.both(Fact(0, _FAR))
     return True
 
 
