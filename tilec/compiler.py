@@ -10,7 +10,9 @@ from tilec.backend.llvm import entry_name, write_llvm
 from tilec.backend.ptx import emit_ptx
 from tilec.frontend.elaborate import Call, Definition, elaborate
 from tilec.passes.dead_code import remove_dead_code
+from tilec.passes.divergence import check_uniformity
 from tilec.passes.pipeline import lower
+from tilec.passes.registers import promote_cells
 from tilec.target import Target
 from tilec_runtime.arguments import Arguments, ArrayInfo
 from tilec_runtime.errors import TileError
@@ -27,7 +29,9 @@ class CompiledKernel:
         try:
             elaborated = elaborate(definition, call, target)
             kernel, launch = elaborated.kernel, elaborated.launch
+            kernel.body = promote_cells(kernel.body)
             remove_dead_code(kernel.body)
+            check_uniformity(kernel.body)
             positions = {parameter.name: at for at, parameter in enumerate(elaborated.parameters)}
             aliasing = find_aliasing(kernel, positions, launch)
             self._lowered = lowered = lower(kernel, aliasing, launch, target)

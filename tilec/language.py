@@ -1,5 +1,6 @@
 """Every name of the tile language. `tilec` exports them, and a `.tile` file has them in scope."""
 
+from tilec.cute.crossing import fragment, from_fragment, threads
 from tilec.ir.types import (
     DType,
     bf16,
@@ -52,6 +53,7 @@ from tilec.ops.arithmetic import (
 from tilec.ops.bits import bitcast, pack_to_bytes, unpack_from_bytes
 from tilec.ops.builtins import by_target, function, static_iter
 from tilec.ops.creation import arange, bid, full, num_blocks, ones, zeros
+from tilec.ops.debug import assert_, print, printf
 from tilec.ops.functions import (
     atan2,
     ceil,
@@ -95,6 +97,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "assert_",
     "astype",
     "atan2",
     "atomic_add",
@@ -133,6 +136,8 @@ __all__ = [
     "float64",
     "floor",
     "floordiv",
+    "fragment",
+    "from_fragment",
     "full",
     "function",
     "gather",
@@ -169,6 +174,8 @@ __all__ = [
     "pack_to_bytes",
     "permute",
     "pow",
+    "print",
+    "printf",
     "prod",
     "reshape",
     "rsqrt",
@@ -184,6 +191,7 @@ __all__ = [
     "tanh",
     "tf32",
     "tfloat32",
+    "threads",
     "transpose",
     "truediv",
     "u8",

@@ -23,6 +23,8 @@ class Builder:
         """The logical grid's extents, once the kernel being built has one."""
         self.arch: str | None = None
         """The name of the target, while a kernel is elaborated."""
+        self.per_thread = False
+        """Whether the code being built is each thread's own, and not the whole block's."""
         self._known: list[dict[object, Op]] = [{}]
 
     @contextmanager

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from tilec.ir.builder import Builder, builder
+from tilec.ir.control import Control, emit_control
 from tilec.ir.nodes import Op, Region, Value
 from tilec.ir.types import Type
+
+Key = TypeVar("Key")
 
 
 class Rewriter:
@@ -61,8 +66,35 @@ class Rewriter:
                 new.fact = new.fact.both(old.fact)
         return results
 
+    def copy_carrying(
+        self, op: Op, kind: Control, state: dict[Key, Value], keys: Sequence[Key]
+    ) -> list[Value]:
+        """Copies a loop or branch, which also carries some values that a pass keeps in `state`."""
+        before = [state[key] for key in keys]
+        operands = self.flowed(op.operands, op.results if kind.repeats else [])
+        regions = []
+        for old in op.regions:
+            with self.inside(self.parameters(old)) as new:
+                starts = [Value(value.type) for value in before] if kind.repeats else before
+                new.params += starts if kind.repeats else []
+                state.update(zip(keys, starts, strict=True))
+                self.inline(old)
+                new.yields = self.flowed(old.yields, op.results) + [state[key] for key in keys]
+            regions.append(new)
+        builder().span = op.span
+        results = emit_control(
+            kind, operands + (before if kind.repeats else []), *regions, **op.attrs
+        )
+        state.update(zip(keys, results[len(op.results) :], strict=True))
+        for new_result, old_result in zip(results, op.results, strict=False):
+            new_result.fact = new_result.fact.both(old_result.fact)
+        return results[: len(op.results)]
+
+    def inside(self, region: Region) -> AbstractContextManager[Region]:
+        return builder().inside(region)
+
     def region(self, old: Region, owner: Op) -> Region:
-        with builder().inside(self.parameters(old)) as new:
+        with self.inside(self.parameters(old)) as new:
             self.inline(old)
             new.yields = self.flowed(old.yields, owner.results)
         return new

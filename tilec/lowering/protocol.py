@@ -77,6 +77,8 @@ class TileOp(OpKind):
     rebuildable = False
     """Whether `evaluate` can compute any element from the coordinates and the operands'."""
     heeds_absence = False
+    per_thread = False
+    """Its scalars may differ from thread to thread."""
     communicates = False
     """Threads must combine their values to give its result."""
     result_is_optional = False

@@ -207,18 +207,20 @@ def _access(
         origins = [
             _first_element(origin, extent) for origin, extent in zip(origins, shape, strict=True)
         ]
-    pinned = threads = None
-    if layout is not None:
-        if not isinstance(layout, Layout):
-            raise TileError(f"layout must be one such as (128, 8):(8, 1), not {describe(layout)}")
-        pinned, threads = Distribution.from_layout(layout, shape), size(layout[0])
-        if threads > MAX_THREADS:
-            raise TileError(
-                f"layout {layout} needs {threads} threads, but a block has {MAX_THREADS}"
-            )
+    pinned, threads = (None, None) if layout is None else pinned_layout(layout, shape)
     operands = [array._address, *origins, *array._extents, *array._strides]
     attrs = {"array": array._names, "layout": pinned, "_threads": threads, "_order": array._order}
     return operands, attrs
+
+
+def pinned_layout(layout: object, shape: Shape) -> tuple[Distribution, int]:
+    """A user's (thread, value) layout over a tile, and the threads that it takes."""
+    if not isinstance(layout, Layout):
+        raise TileError(f"layout must be one such as (128, 8):(8, 1), not {describe(layout)}")
+    pinned, threads = Distribution.from_layout(layout, shape), size(layout[0])
+    if threads > MAX_THREADS:
+        raise TileError(f"layout {layout} needs {threads} threads, but a block has {MAX_THREADS}")
+    return pinned, threads
 
 
 def _hints(latency: object, allow_tma: object) -> dict[str, bool]:

@@ -15,6 +15,10 @@ from tilec_runtime.dtypes import dtype_name
 from tilec_runtime.errors import TileError
 
 
+class KernelObject:
+    """Something other than a tile whose own operators, subscripts and methods kernels may use."""
+
+
 class Tile:
     """A block's immutable array of fixed shape. A run-time scalar is a tile of shape `()`.
 

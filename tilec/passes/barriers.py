@@ -23,6 +23,8 @@ def insert_barriers(body: Region, team: Team, aliasing: Aliasing) -> Region:
 
 def _to_order(op: Op) -> Sequence[Effect]:
     """A ring orders its own slots, and its copies touch arrays that nothing else writes."""
+    if "manual" in op.attrs:  # per-thread code synchronises itself
+        return ()
     shared = [effect for effect in op.effects if effect.space == "shared"]
     unordered = [effect for effect in shared if not effect.target.synchronized]
     return op.effects if len(unordered) == len(shared) else unordered

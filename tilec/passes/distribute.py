@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tilec.analysis.aliasing import Aliasing
-from tilec.ir.builder import builder
-from tilec.ir.control import Control, emit_control
+from tilec.ir.control import Control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Constant, Op, Region, Value
 from tilec.ir.numbers import constant
@@ -98,27 +98,14 @@ class _Distribution(Rewriter):
         """Copies a loop or branch, which also carries the cursors that are used inside it."""
         nested = (inner for inner in op.walk() if isinstance(inner.kind, TileOp))
         keys = list({key: None for inner in nested for key in inner.kind.cursors(inner)})  # type: ignore[attr-defined]
-        before = [self.cursors[key] for key in keys]
-        operands = self.flowed(op.operands, op.results if kind.repeats else [])
-        regions = []
-        for old in op.regions:
-            self.converted = self.converted.new_child()
-            with builder().inside(self.parameters(old)) as new:
-                starts = [Value(Type(i32)) for _ in keys] if kind.repeats else before
-                new.params += starts if kind.repeats else []
-                self.cursors.update(zip(keys, starts, strict=True))
-                self.inline(old)
-                new.yields = self.flowed(old.yields, op.results) + [self.cursors[k] for k in keys]
-            self.converted = self.converted.parents
-            regions.append(new)
-        builder().span = op.span
-        results = emit_control(
-            kind, operands + (before if kind.repeats else []), *regions, **op.attrs
-        )
-        self.cursors.update(zip(keys, results[len(op.results) :], strict=True))
-        for result, old_result in zip(results, op.results, strict=False):
-            result.fact = result.fact.both(old_result.fact)
-        return results[: len(op.results)]
+        return self.copy_carrying(op, kind, self.cursors, keys)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        self.converted = self.converted.new_child()
+        with super().inside(region):
+            yield region
+        self.converted = self.converted.parents
 
     def rewrite(self, op: Op) -> Sequence[Value] | None:
         if op.results and op.result.shape and op.result not in self.layouts:

@@ -31,6 +31,7 @@ from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import TRUE, ZERO, Team
 from tilec.numerics.integer import divide
 from tilec.ops.creation import BLOCK_ID
+from tilec.passes.divergence import is_per_thread
 from tilec.passes.engines import Staging, takes_many_waves
 from tilec.tensorcore.rings import FETCH
 from tilec_runtime.errors import TileError
@@ -83,7 +84,8 @@ def _team_for_tiles(body: Region) -> Team:
         min(-(-moved // share), LARGE_TEAM), -(-elements // MOST_ELEMENTS_PER_THREAD), WARP
     )
     threads = min(1 << (wanted - 1).bit_length(), MAX_THREADS)
-    return Team(threads, WARPS_MERGED if threads == WARP and moved <= SMALL_TILE else 1)
+    merges = threads == WARP and moved <= SMALL_TILE and not any(map(is_per_thread, ops))
+    return Team(threads, WARPS_MERGED if merges else 1)
 
 
 def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple[Region, Mapping]:

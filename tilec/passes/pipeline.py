@@ -75,9 +75,12 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
         layouts = infer_layouts(body, team.threads)
         if staging.specialized:
             use_bulk_stores(body, layouts, team, aliasing, launch)
-        roles[position] = delay_warp_products(distribute(body, layouts, team, aliasing, target))
-        remove_dead_code(roles[position])
-        interleave_copies(roles[position])
+        body = distribute(body, layouts, team, aliasing, target)
+        if staging.rings and not staging.specialized:
+            body = delay_warp_products(body)
+            interleave_copies(body)
+        remove_dead_code(body)
+        roles[position] = body
     shared_bytes = allocate_shared_memory(roles, staging, teams[0], kernel.hints, target)
     roles = [insert_barriers(body, team, aliasing) for body, team in zip(roles, teams, strict=True)]
     body = narrow_indices(

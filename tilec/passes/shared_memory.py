@@ -69,7 +69,7 @@ def _lives(roles: Sequence[Region], team: Team) -> dict[Buffer, _Life]:
             if isinstance(op.kind, Control) and op.kind.repeats:
                 loops.append((time, time + sum(1 for _ in op.walk()) - 1))
             for buffer in (effect.target for effect in op.effects if effect.space == "shared"):
-                lasting = buffer.synchronized and team.has_partners
+                lasting = buffer.synchronized and (team.has_partners or "manual" in op.attrs)
                 life = lives.setdefault(
                     buffer, _Life(None if lasting else role, time, time, op.span)
                 )

@@ -20,6 +20,7 @@ from tilec.lowering.team import total
 from tilec.numerics.casts import cast
 from tilec.numerics.integer import floordiv
 from tilec.ops.creation import INSIDE
+from tilec.passes.divergence import is_per_thread
 
 _SAFE_MAGNITUDE = 1 << 62
 
@@ -124,6 +125,8 @@ class _Splitter(Rewriter):
             return [self[value] for value in taken.yields]
         nested = (inner.kind for inner in op.walk() if inner is not op)
         if op.kind is not FOR or any(isinstance(kind, Control) and kind.repeats for kind in nested):
+            return self.copy(op)
+        if any(map(is_per_thread, op.walk())):  # threads might split it at different places
             return self.copy(op)
         tests = _Tests(op)
         if not tests.limits:

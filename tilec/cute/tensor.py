@@ -1,0 +1,165 @@
+"""A tensor: a pointer seen through a layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from tilec.cute.pointer import AddressSpace, MemoryPointer, Offset, Origin, Pointer
+from tilec.ir.nodes import Value
+from tilec.ir.types import DType
+from tilec.isa.memory import MAX_ACCESS_BYTES
+from tilec.layout import ComposedLayout, Layout, LayoutHolder, Swizzle, leaves, slice_and_offset
+from tilec.layout.tuples import as_coord, has_none
+from tilec.limits import MAX_UNROLL
+from tilec.lowering.team import TRUE
+from tilec.ops.promotion import category, kind_of, to_value
+from tilec.ops.tile import Array, KernelObject, Tile, describe, static_int
+from tilec_runtime.errors import TileError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor(LayoutHolder, KernelObject):
+    iterator: Pointer | Origin
+    _layout: Layout | ComposedLayout
+
+    @property
+    def layout(self) -> Layout | ComposedLayout:
+        return self._layout
+
+    @property
+    def stride(self) -> Any:
+        return self._layout.stride
+
+    @property
+    def pointer(self) -> Pointer:
+        if not isinstance(self.iterator, Pointer):
+            raise TileError("an identity tensor holds coordinates, and no data")
+        return self.iterator
+
+    @property
+    def element_type(self) -> DType:
+        return self.pointer.dtype
+
+    @property
+    def memspace(self) -> AddressSpace:
+        return self.pointer.memspace
+
+    def __repr__(self) -> str:
+        held = (
+            f"{self.memspace.value} {self.element_type}"
+            if isinstance(self.iterator, Pointer)
+            else "coordinates"
+        )
+        return f"tensor<{held} o {self._layout}>"
+
+    def with_layout(self, layout: Any, offset: Any = 0) -> Tensor:
+        # An offset that comes before no swizzle belongs in the pointer, where facts follow it.
+        while isinstance(layout, ComposedLayout) and layout.inner is None:
+            offset, layout = _sum(offset, layout.offset), layout.outer
+        return Tensor(self.iterator + offset, layout)
+
+    def __getitem__(self, coord: Any) -> Any:
+        """An element, or the tensor of the modes at which `coord` is None."""
+        coord = as_coord(coord)
+        if has_none(coord):
+            return self.with_layout(*slice_and_offset(coord, self._layout))
+        if isinstance(self.iterator, Origin):
+            return (self.iterator + self._layout(coord)).coordinate
+        return Tile(self.iterator.read([_offset(self._layout(coord))], [TRUE], MAX_ACCESS_BYTES)[0])
+
+    def __setitem__(self, coord: Any, value: Any) -> None:
+        coord = as_coord(coord)
+        if has_none(coord):
+            self[coord].store(value)
+            return
+        data = [element(value, self.element_type)]
+        self.pointer.write([_offset(self._layout(coord))], [TRUE], data, MAX_ACCESS_BYTES)
+
+    def offsets(self) -> list[Offset]:
+        """Those of all elements, in the order of the tensor's indices."""
+        return _offsets(self._layout)
+
+    def read_all(
+        self, enabled: Sequence[Value] | None = None, widest: int = MAX_ACCESS_BYTES
+    ) -> list[Value]:
+        offsets = self.offsets()
+        return self.pointer.read(offsets, enabled or [TRUE] * len(offsets), widest)
+
+    def write_all(
+        self,
+        values: Sequence[Value],
+        enabled: Sequence[Value] | None = None,
+        widest: int = MAX_ACCESS_BYTES,
+    ) -> None:
+        offsets = self.offsets()
+        if len(values) != len(offsets):
+            raise TileError(f"{len(values)} values do not fill {self}, which has {len(offsets)}")
+        self.pointer.write(offsets, enabled or [TRUE] * len(offsets), values, widest)
+
+
+def element(value: Any, dtype: DType) -> Value:
+    """A scalar on its way into a tensor. It converts within its category, as a store does."""
+    if isinstance(value, Tile) and value.shape:
+        raise TileError(f"an element must be a scalar, not {describe(value)}")
+    given = kind_of(value).dtype
+    if category(given) > category(dtype):
+        raise TileError(f"a tensor of {dtype} cannot take {given} without loss; convert it first")
+    return to_value(value, dtype)
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor, or a tile kernel's array as one."""
+    if isinstance(value, Array):
+        shape, strides = (tuple(map(_scalar, part)) for part in (value._extents, value._strides))
+        return Tensor(
+            MemoryPointer(value.dtype, value._names, value._address), Layout(shape, strides)
+        )
+    if not isinstance(value, Tensor):
+        raise TileError(f"expected a tensor, not {describe(value)}")
+    return value
+
+
+def _scalar(value: Value) -> Any:
+    return Tile(value) if value.number is None else value.number
+
+
+def _sum(a: Any, b: Any) -> Any:
+    return b if isinstance(a, int) and a == 0 else (Origin(a) + b).coordinate
+
+
+def _offset(offset: Any) -> Offset:
+    return Offset(0, offset) if isinstance(offset, int) else Offset(offset, 0)
+
+
+def _offsets(layout: Layout | ComposedLayout) -> list[Offset]:
+    if isinstance(layout, ComposedLayout):
+        return [_through(layout, offset) for offset in _offsets(layout.outer)]
+    extents = [
+        static_int(n, "the size of a thread's part of a tensor") for n in leaves(layout.shape)
+    ]
+    if math.prod(extents) > MAX_UNROLL:
+        raise TileError(f"one thread cannot hold {layout}, which has over {MAX_UNROLL} elements")
+    strides, found = leaves(layout.stride), []
+    for steps in product(*map(range, reversed(extents))):
+        terms = [stride * step for stride, step in zip(strides, steps[::-1], strict=True) if step]
+        fixed = sum(term for term in terms if isinstance(term, int))
+        found.append(Offset(sum(term for term in terms if not isinstance(term, int)), fixed))
+    return found
+
+
+def _through(layout: ComposedLayout, offset: Offset) -> Offset:
+    """An offset after a layout's inner function. A swizzle leaves its lowest bits alone."""
+    start, fixed = layout.offset + offset.moving, offset.fixed
+    if isinstance(start, int):
+        return _offset(start + fixed if layout.inner is None else layout.inner(start + fixed))
+    if layout.inner is None:
+        return Offset(start, fixed)
+    if not isinstance(layout.inner, Swizzle):
+        return Offset(layout.inner(start + fixed), 0)
+    low = fixed % math.gcd(start._value.fact.divisor, 1 << layout.inner.base)
+    high = fixed - fixed % layout.inner.period
+    return Offset(layout.inner(start + (fixed - high - low)), high + low)
