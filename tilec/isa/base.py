@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, Protocol
 
-from tilec.ir.nodes import Op, OpKind
+from tilec.ir.nodes import Number, Op, OpKind
 from tilec.ir.numbers import Array
 from tilec.ir.types import DType
 
@@ -21,10 +21,20 @@ def llvm_type(dtype: DType) -> str:
 class Writer(Protocol):
     """Writes LLVM IR. Arguments are written with their types, such as `i32 %x`."""
 
+    kernel_name: str
+
     def pure(self, text: str) -> str:
         """The name of an instruction's result, which is shared with equal instructions."""
 
     def call(self, returns: str, function: str, *arguments: str, pure: bool = True) -> str: ...
+
+    def call_void(self, function: str, *arguments: str) -> None: ...
+
+    def string(self, text: str) -> str:
+        """A pointer to `text` in UTF-8, followed by a zero byte."""
+
+    def record(self, *arguments: str) -> str:
+        """A pointer to the arguments in local memory, laid out as a C struct."""
 
     def asm(
         self,
@@ -152,6 +162,14 @@ class Machine(Protocol):
 
     def converge(self, op: Op, threads: int) -> None:
         """Check that each run of `threads` threads is here together, or not at all."""
+
+    def each_thread(self, *scalars: Array) -> Iterator[tuple[int, list[Number]]]:
+        """Each active thread, in order, with its own values."""
+
+    def thread_name(self, thread: int) -> str: ...
+
+    def write_text(self, thread: int, text: str) -> None:
+        """Send a thread's text to the standard output."""
 
 
 class Instruction(OpKind):

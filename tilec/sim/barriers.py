@@ -135,14 +135,23 @@ class Barriers:
         self._strand, self._states = strand, states
         self._batch, self._clocks = strand.batch, strand.batch.clocks
 
+    def _attending(self) -> Array:
+        strand = self._strand
+        threads: Array = strand.numbers[np.broadcast_to(strand.attending(), strand.numbers.shape)]
+        return threads
+
     def meet_warp(self, op: Op) -> None:
         self._strand.converge(op, WARP)
-        self._clocks.meet(self._strand.active_threads().reshape(-1, WARP))
+        self._clocks.meet(self._attending().reshape(-1, WARP))
 
     def meet(self, op: Op, number: Array, threads: int, wait: bool) -> None:
         strand, batch = self._strand, self._batch
         strand.converge(op, WARP)
-        for members, (chosen,) in strand.groups(strand.active, number):
+        attending = self._attending()
+        for active, (chosen,) in strand.groups(strand.active, number):
+            members = active
+            if strand.surplus.any():
+                members = attending[np.isin(attending // WARP, active // WARP)]
             if not 0 <= chosen < _NUMBERED_BARRIERS:
                 raise TileError(f"there is no barrier {chosen}; they go from 0 to 15", op.span)
             if batch.cooperative:
@@ -151,12 +160,14 @@ class Barriers:
                 continue
             counts = np.bincount(members // batch.threads)
             if (counts % threads).any():
-                message = f"only some of {threads} threads reach this {op.kind.name}"
+                block = (counts % threads).argmax()
+                here = batch.warps_name(members[members // batch.threads == block])
+                message = f"only some of {threads} threads reach this {op.kind.name}: {here}"
                 raise TileError(message, op.span)
             self._clocks.meet(members.reshape(-1, threads))
 
     def meet_cluster(self, op: Op) -> None:
-        members = self._strand.active_threads()
+        members = self._attending()
         self._join(op, members, "cluster", "the cluster's barrier", self._batch.total, True)
 
     def _join(
@@ -182,13 +193,19 @@ class Barriers:
                     op,
                     lambda: len(meeting.arrived) == needed,
                     lambda: clocks.acquire(members, meeting.clock),
-                    lambda: (
-                        f"{who()}: for {name}, which has {len(meeting.arrived)} of {needed} threads"
-                    ),
+                    lambda: f"{who()}: for {name}, which has {self._attendance(meeting)}",
                 )
             )
         if len(rest):
             self._join(op, rest, key, name, needed, wait)
+
+    def _attendance(self, meeting: _Meeting) -> str:
+        batch, count = self._batch, f"{len(meeting.arrived)} of {meeting.needed} threads"
+        first = min(meeting.arrived) // batch.threads * batch.threads
+        missing = np.setdiff1d(np.arange(first, first + batch.threads), list(meeting.arrived))
+        if meeting.needed != batch.threads or not len(missing):
+            return count
+        return f"{count} (returned or elsewhere: {batch.warps_name(missing)})"
 
     def _check_bounds(self, op: Op, threads: Array, address: int) -> None:
         request = self._batch.request(op, threads[:1], np.array([address]), MBARRIER_BYTES)

@@ -29,8 +29,8 @@ class Clocks:
     that a proxy fence has also passed.
     """
 
-    def __init__(self, threads: int, reach: int, proxies: bool, start: int) -> None:
-        self.start = self.now = start
+    def __init__(self, threads: int, reach: int, proxies: bool) -> None:
+        self.start = self.now = 0
         self._reach = reach
         self.actors = reach + _UNITS * proxies
         self._known = np.zeros((1 + proxies, threads // WARP, self.actors), np.int32)

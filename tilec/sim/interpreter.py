@@ -1,12 +1,13 @@
 """Executes Thread IR. The threads of a strand go in step, under a mask.
 
 An ordinary kernel is one strand over many blocks. Where warps cooperate at their own pace, each
-warpgroup of a cluster is a strand, and they take turns.
+warpgroup of a cluster is a strand, and they take turns. Where blocks spin on memory, each warp is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, cast
 
 import numpy as np
@@ -15,15 +16,18 @@ from tilec.ir.control import FOR, IF, Control
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Constant, Input, Op, Region, Value
 from tilec.ir.numbers import Array, storage, stored
+from tilec.isa.atomics import FENCE
 from tilec.isa.base import Instruction
 from tilec.isa.copies import TENSOR_MAP
-from tilec.isa.threads import WARPGROUP
+from tilec.isa.threads import WARP, WARPGROUP
 from tilec.sim.barriers import BarrierStates
+from tilec.sim.blocks import Handoffs
 from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory, SharedMemory, shared_grain
-from tilec.sim.pacing import needs_strands
+from tilec.sim.pacing import Pacing
 from tilec.sim.products import Unfinished, merged
-from tilec.sim.scheduler import Run, complete, together
+from tilec.sim.residents import run_batches
+from tilec.sim.scheduler import Run, Wait, together
 from tilec.sim.strand import Batch
 from tilec_runtime.arguments import ArrayInfo
 from tilec_runtime.plan import Launch
@@ -50,9 +54,27 @@ def simulate(
     body, threads = kernel.body, launch.threads
     if launch.persistent:
         blocks = min(blocks, _PERSISTENT_CLUSTERS * launch.cluster)
-    cooperative = launch.cluster > 1 or needs_strands(body)
+    pacing = Pacing(body)
+    cooperative = launch.cluster > 1 or pacing.needs_strands
     size = launch.cluster if cooperative else _batch_size(body, launch)
-    memory, grain, time = GlobalMemory(arrays, body), shared_grain(body), 0
+    memory = GlobalMemory(arrays, body, Handoffs(blocks, threads, launch.cluster))
+    grain = shared_grain(body)
+
+    def batches(known: dict[Value, Array]) -> Iterator[tuple[Batch, Run[object]]]:
+        for first in range(0, blocks, size):
+            some = range(first, min(first + size, blocks))
+            shared = SharedMemory(some, launch.shared_bytes, grain)
+            batch = Batch(some, threads, cooperative, shared, memory)
+            states, ranks = BarrierStates(batch), range(len(some))
+            if cooperative:
+                yield (
+                    batch,
+                    together([_block(body, pacing, known, states, r, blocks) for r in ranks]),
+                )
+            else:
+                machine = Machine(states, ranks, range(threads), blocks)
+                yield batch, _Interpreter(machine, pacing, dict(known)).region(body)
+
     with np.errstate(all="ignore"):
         known: dict[Value, Array] = {
             value: _input(value, given) for value, given in zip(kernel.inputs, values, strict=True)
@@ -60,19 +82,7 @@ def simulate(
         for value in body.uses():
             if isinstance(value, Constant) and value not in known:
                 known[value] = stored(value).reshape(1, 1, -1)
-        for first in range(0, blocks, size):
-            some = range(first, min(first + size, blocks))
-            shared = SharedMemory(some, launch.shared_bytes, grain)
-            batch = Batch(some, threads, cooperative, shared, memory, time)
-            states = BarrierStates(batch)
-            if cooperative:
-                runs = [_block(body, known, states, rank, blocks) for rank in range(len(some))]
-                complete(together(runs), batch.in_flight)
-            else:
-                machine = Machine(states, range(len(some)), range(threads), blocks)
-                complete(_Interpreter(machine, dict(known)).region(body), batch.in_flight)
-            time = batch.clocks.now
-            memory.forget()
+        run_batches(batches(known), memory)
 
 
 def _batch_size(body: Region, launch: Launch) -> int:
@@ -89,29 +99,50 @@ def _input(value: Input, given: Any) -> Array:
 
 
 def _block(
-    body: Region, inputs: dict[Value, Array], states: BarrierStates, rank: int, launched: int
+    body: Region,
+    pacing: Pacing,
+    inputs: dict[Value, Array],
+    states: BarrierStates,
+    rank: int,
+    launched: int,
 ) -> Run[None]:
     threads = range(states.batch.threads)
+    size = WARP if pacing.spins and not pacing.by_warpgroup else WARPGROUP
     machines = [
-        Machine(states, range(rank, rank + 1), threads[first : first + WARPGROUP], launched)
-        for first in threads[::WARPGROUP]
+        Machine(states, range(rank, rank + 1), threads[first : first + size], launched)
+        for first in threads[::size]
     ]
-    yield from together([_Interpreter(machine, dict(inputs)).region(body) for machine in machines])
+    yield from together(
+        [_Interpreter(machine, pacing, dict(inputs)).region(body) for machine in machines]
+    )
     for machine in machines:
         machine.copies.exit()
     states.exit(rank)
 
 
 class _Interpreter:
-    def __init__(self, machine: Machine, values: dict[Value, Array]) -> None:
-        self.machine, self.values = machine, values
+    def __init__(self, machine: Machine, pacing: Pacing, values: dict[Value, Array]) -> None:
+        self.machine, self.pacing, self.values = machine, pacing, values
 
     def region(self, region: Region, active: Array | None = None) -> Run[list[Array]]:
-        machine, values = self.machine, self.values
-        active = machine.active if active is None else active
-        for op in region.ops:
+        yield from self.execute(region.ops, self.machine.active if active is None else active)
+        return [self.values[value] for value in region.yields]
+
+    def execute(self, ops: Sequence[Op], active: Array) -> Run[None]:
+        machine, values, done = self.machine, self.values, 0
+        for position, op in enumerate(ops):
+            if position < done:
+                continue
             machine.active = active
             operands = [values[operand] for operand in op.operands]
+            if op.kind is IF and (warps := self.warps_held_up(op, operands[0])) is not None:
+                rest = ops[position:]
+                apart = list(takewhile(lambda op: op not in self.pacing.by_warpgroup, rest))
+                yield from self.fork(apart, active, warps)
+                done = position + len(apart)
+                continue
+            if op.kind is FENCE:
+                machine.fence(op, *operands)
             results: Sequence[Array]
             if isinstance(op.kind, Control):
                 control = self.branch if op.kind is IF else self.loop
@@ -123,7 +154,24 @@ class _Interpreter:
             values.update(zip(op.results, results, strict=True))
             if machine.waits:
                 yield from self.pause()
-        return [values[value] for value in region.yields]
+
+    def warps_held_up(self, op: Op, condition: Array) -> Array | None:
+        """The warps that enter a branch in which they may wait, if others pass it by."""
+        machine, pacing = self.machine, self.pacing
+        if not machine.batch.cooperative or op not in pacing.blocking or op in pacing.by_warpgroup:
+            return None
+        entering = machine.mask(condition).reshape(-1, WARP).any(axis=1)
+        warps: Array = entering.repeat(WARP).reshape(1, -1, 1)
+        return warps if entering.any() and (machine.active & ~warps).any() else None
+
+    def fork(self, ops: Sequence[Op], active: Array, warps: Array) -> Run[None]:
+        """Lets some warps and the others run the same ops, each at their own pace."""
+        other = _Interpreter(self.machine, self.pacing, dict(self.values))
+        own = _Interpreter(self.machine, self.pacing, dict(self.values))
+        yield from together([own.execute(ops, active & warps), other.execute(ops, active & ~warps)])
+        for result in (result for op in ops for result in op.results):
+            a, b = own.values[result], other.values[result]
+            self.values[result] = a if a is b else merged(warps, a, b)
 
     def pause(self) -> Run[None]:
         waits, self.machine.waits = self.machine.waits, []
@@ -134,6 +182,8 @@ class _Interpreter:
                 waits.remove(wait)
 
     def branch(self, op: Op, condition: Array) -> Run[list[Array]]:
+        if op.attrs.get("surplus"):
+            self.machine.surplus = ~condition
         taken, skipped = self.machine.active & condition, self.machine.active & ~condition
         if not skipped.any() or not taken.any():
             return (yield from self.region(op.regions[0 if taken.any() else 1]))
@@ -154,5 +204,28 @@ class _Interpreter:
             again = first < rest[0] if counted else yielded.pop(0)
             if (entering & ~running).any():
                 yielded = [merged(running, a, b) for a, b in zip(yielded, carried, strict=True)]
-            carried, running = yielded, running & again
+            running = running & again
+            if op in self.pacing.spins and running.any():
+                moved = any(
+                    a.tobytes() != b.tobytes() for a, b in zip(yielded, carried, strict=True)
+                )
+                yield from self.spin(op, running, moved)
+            carried = yielded
         return carried
+
+    def spin(self, op: Op, running: Array, moved: bool) -> Run[None]:
+        """Gives other warps and blocks a turn. A loop whose values have `moved` may end alone."""
+        machine, batch = self.machine, self.machine.batch
+        machine.active = running
+        threads, round = machine.active_threads(), batch.round
+        batch.arrays.changes += moved
+        machine.waits.append(
+            Wait(
+                op,
+                lambda: batch.round > round,
+                lambda: None,
+                lambda: f"{batch.warps_name(threads)}: for a change in global memory",
+                spins=True,
+            )
+        )
+        yield from self.pause()

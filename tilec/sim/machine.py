@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from tilec.ir.nodes import Op
+from tilec.ir.nodes import Number, Op
 from tilec.ir.numbers import Array
 from tilec.isa.base import Combine
 from tilec.isa.memory import Buffer
@@ -63,3 +65,17 @@ class Machine(Strand):
 
     def acquire(self) -> None:
         self.batch.arrays.settle()
+
+    def fence(self, op: Op, enabled: Array) -> None:
+        if op.attrs["scope"] != "cta":
+            self.batch.arrays.handoffs.fence(self.lanes(enabled)[0] + self.batch.observer.first)
+
+    def each_thread(self, *scalars: Array) -> Iterator[tuple[int, list[Number]]]:
+        threads, *columns = (column.tolist() for column in self.lanes(self.active, *scalars))
+        return ((thread, values) for thread, *values in zip(threads, *columns, strict=True))
+
+    def thread_name(self, thread: int) -> str:
+        return self.batch.thread_name(thread)
+
+    def write_text(self, thread: int, text: str) -> None:
+        self.batch.output[thread // self.batch.threads].append(text)

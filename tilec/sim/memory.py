@@ -17,6 +17,7 @@ from tilec.ir.numbers import Array
 from tilec.isa.base import Combine
 from tilec.isa.copies import TMA_LOAD, TMA_STORE, recipe_of
 from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
+from tilec.sim.blocks import BlockHistory, Handoffs, Use
 from tilec.sim.races import Access, History, Observer
 from tilec_runtime.arguments import ArrayInfo
 from tilec_runtime.dtypes import ITEM_SIZES
@@ -68,6 +69,11 @@ class Request(NamedTuple):
         )
 
 
+def is_atomic(op: Op) -> bool:
+    """Whether an access is an atomic, or a load or store that is volatile or has an `order`."""
+    return bool(op.attrs.get("scope") or op.attrs.get("order") or op.attrs.get("volatile"))
+
+
 def shared_grain(body: Region) -> int:
     """The most bytes of shared memory that the kernel never accesses in part."""
     sharing = (op for op in body.walk() if any(e.space == "shared" for e in op.effects))
@@ -105,6 +111,10 @@ class SharedMemory:
 
     def read(self, request: Request, places: Array, proxy: bool = False) -> tuple[Array, Access]:
         access = request.record(self._history, places, False, proxy)
+        # The compiler's own reads may cover padding, whose values it never uses.
+        if request.op.attrs.get("manual"):
+            unwritten = self._history.unwritten(places, request.width)
+            request.refuse(unwritten, "shared memory that nothing has written yet")
         return self._items(request.width)[places // request.width], access
 
     def write(self, request: Request, places: Array, data: Array, proxy: bool = False) -> Access:
@@ -136,6 +146,7 @@ class _Extent:
     end: int
     names: list[str] = field(default_factory=list)
     history: History | None = None
+    between_blocks: BlockHistory | None = None
 
     def describe(self, place: int) -> str:
         return f"address {self.start + place:#x} in '{' and '.join(self.names)}'"
@@ -146,9 +157,12 @@ class _Extent:
 
 
 class GlobalMemory:
-    """A launch's arrays. Only those that are written, and accessed twice or more, can race."""
+    """A launch's arrays. Only those that are written can race."""
 
-    def __init__(self, arrays: dict[str, ArrayInfo], body: Region) -> None:
+    def __init__(self, arrays: dict[str, ArrayInfo], body: Region, handoffs: Handoffs) -> None:
+        self.handoffs = handoffs
+        self.changes = 0
+        """Counts whatever might let a spinning block go on."""
         self._spans = {name: byte_span(array) for name, array in arrays.items() if array.address}
         self._extents: dict[str, _Extent] = {}
         extent = _Extent(0, 0)
@@ -176,12 +190,15 @@ class GlobalMemory:
                     written |= {extent} if writes else set()
         for extent in written:
             size, grain = extent.end - extent.start, grains[extent]
-            if accesses[extent] > 1 and size // grain <= _MAX_HISTORY_CELLS:
+            if size // grain > _MAX_HISTORY_CELLS:
+                continue
+            extent.between_blocks = BlockHistory(self.handoffs, size, grain, extent.describe)
+            if accesses[extent] > 1:
                 extent.history = History(size, grain, extent.describe)
                 yield extent.history
 
     def forget(self) -> None:
-        """Starts a new batch of blocks, whose accesses are not compared with earlier ones."""
+        """Turns to another batch, whose accesses only `between_blocks` compares with these."""
         for history in self._histories:
             history.forget()
 
@@ -191,34 +208,74 @@ class GlobalMemory:
 
     def read(self, request: Request, names: Sequence[str]) -> tuple[Array, list[Access]]:
         data = np.empty(len(request.addresses), f"V{request.width}")
-        accesses = []
+        accesses, atomic = [], is_atomic(request.op)
         for chosen, extent, places in self._resolve(request, names):
             data[chosen] = extent.items(request.width)[places // request.width]
-            if extent.history:
-                accesses.append(request.part(chosen).record(extent.history, places, False))
+            if atomic:
+                self._synchronize(request.part(chosen), extent, places, reads=True, writes=False)
+            elif extent.between_blocks:
+                part = request.part(chosen)
+                accesses += [part.record(extent.history, places, False)] if extent.history else []
+                extent.between_blocks.record(Use.READ, self._stamps(part), places, request.width)
         return data, accesses
 
     def write(self, request: Request, names: Sequence[str], data: Array) -> list[Access]:
-        accesses = []
+        accesses, atomic = [], is_atomic(request.op)
         for chosen, extent, places in self._resolve(request, names):
-            if extent.history and not request.op.attrs.get("may_collide"):
-                accesses.append(request.part(chosen).record(extent.history, places, True))
-            extent.items(request.width)[places // request.width] = data[chosen]
+            part, written = request.part(chosen), data[chosen]
+            if extent.history and not atomic and not request.op.attrs.get("may_collide"):
+                accesses.append(part.record(extent.history, places, True))
+            items, slots = extent.items(request.width), places // request.width
+            old = items[slots]
+            items[slots] = written
+            new = items[slots]
+            self.changes += old.tobytes() != new.tobytes()
+            if atomic:
+                self._synchronize(part, extent, places, reads=False, writes=True)
+            elif extent.between_blocks:
+                extent.between_blocks.write(self._stamps(part), places, old, written, new)
         return accesses
+
+    def _stamps(self, request: Request) -> Array:
+        return self.handoffs.stamps(request.op, request.threads + request.observer.first)
+
+    def _synchronize(
+        self, request: Request, extent: _Extent, places: Array, *, reads: bool, writes: bool
+    ) -> None:
+        """Checks an atomic access, and follows what it releases and acquires."""
+        handoffs, attrs = self.handoffs, request.op.attrs
+        threads, order = request.threads + request.observer.first, attrs.get("order")
+        wide = attrs.get("scope") != "cta"
+        if wide and writes and order in ("release", "acq_rel"):
+            handoffs.fence(threads, acquires=False)
+        stamps = self._stamps(request)
+        if wide and writes:
+            handoffs.publish(stamps)
+        if wide and reads:
+            handoffs.observe(stamps)
+        if reads and order in ("acquire", "acq_rel"):
+            handoffs.fence(threads, releases=False)
+            self.settle()
+        if extent.between_blocks:
+            use = Use.ATOMIC_WRITE if writes else Use.ATOMIC_READ
+            extent.between_blocks.record(use, stamps, places, request.width)
 
     def update(
         self, request: Request, names: Sequence[str], data: Array, combine: Combine
     ) -> Array:
-        """Atomics, which race with nothing. Those on one address take turns, in their order."""
+        """Atomics. Those on one address take turns, in their order."""
         old = np.empty_like(data)
         for chosen, extent, places in self._resolve(request, names):
             items, order = extent.items(request.width), np.argsort(places, kind="stable")
             lanes, slots = np.flatnonzero(chosen)[order], places[order] // request.width
             _, turn, waiting = np.unique(slots, return_index=True, return_counts=True)
+            self._synchronize(request.part(chosen), extent, places, reads=True, writes=True)
+            initial = items[slots].tobytes()
             while len(turn):
                 old[lanes[turn]] = before = items[slots[turn]]
                 items[slots[turn]] = combine(before, data[lanes[turn]])
                 turn, waiting = turn[waiting > 1] + 1, waiting[waiting > 1] - 1
+            self.changes += items[slots].tobytes() != initial
         return old
 
     def _resolve(

@@ -23,11 +23,19 @@ def cite(op: Op) -> str:
     return op.kind.name + (f" at {op.span} (`{op.span.text.strip()}`)" if op.span else "")
 
 
+def cells_of(places: Array, width: int, grain: int) -> Array:
+    """A row for each access, of the cells that it covers."""
+    cells: Array = (places // grain)[:, None] + np.arange(width // grain)
+    return cells
+
+
 class Observer(NamedTuple):
     """What a history needs to know about the threads that are running."""
 
     clocks: Clocks
     name: Callable[[int], str]
+    first: int
+    """The number of their first in the whole grid."""
 
 
 @dataclass(eq=False)
@@ -79,6 +87,11 @@ class History:
             self._issued[:] = self._first_read[:] = 0
             self.forget()
 
+    def unwritten(self, places: Array, width: int) -> Array:
+        """Whether each access reaches a cell that nothing has written."""
+        result: Array = (self._issued[cells_of(places, width, self._grain)] == 0).any(axis=1)
+        return result
+
     def record(
         self,
         observer: Observer,
@@ -93,7 +106,7 @@ class History:
     ) -> Access:
         """Checks and remembers an access. With `proxy`, ordinary writes reach it only if fenced."""
         now = observer.clocks.tick()
-        cells = (places // self._grain)[:, None] + np.arange(width // self._grain)
+        cells = cells_of(places, width, self._grain)
         times = np.full(len(threads), NEVER if unfinished else now, np.int32)
         access = Access(self, op, writes, now, threads, cells, threads.copy(), times)
         self._check_last_writes(observer, access, fenced=proxy and not writes)

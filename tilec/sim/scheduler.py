@@ -12,6 +12,7 @@ from tilec.ir.nodes import Op
 from tilec.sim.races import cite
 from tilec_runtime.errors import TileError
 
+_LISTED_WAITS = 16
 _dice: ContextVar[random.Random | None] = ContextVar("dice", default=None)
 
 
@@ -35,6 +36,8 @@ class Wait(NamedTuple):
     is_over: Callable[[], bool]
     resume: Callable[[], None]
     describe: Callable[[], str]
+    spins: bool = False
+    """It ends once other blocks have had a turn."""
 
 
 T = TypeVar("T")
@@ -65,12 +68,22 @@ def together(runs: Sequence[Run[T]]) -> Run[list[T]]:
     return [results[number] for number in range(len(runs))]
 
 
-def complete(run: Run[T], in_flight: list[Callable[[], None]]) -> None:
-    """Runs to the end. Each item that is added to `in_flight` finishes some asynchronous work."""
+def until_stuck(run: Run[object], in_flight: list[Callable[[], None]]) -> Iterator[Sequence[Wait]]:
+    """Runs to the end, and yields whenever only other blocks can help.
+
+    Each item that is added to `in_flight` finishes some asynchronous work.
+    """
     dice = _dice.get()
     for waits in run:
         while in_flight and (not _can_go_on(waits) or (dice and dice.random() < 0.3)):
             in_flight.pop(dice.randrange(len(in_flight)) if dice else 0)()
         if not _can_go_on(waits):
-            lines = (f"\n  {wait.describe()}, in the {cite(wait.op)}" for wait in waits)
-            raise TileError("deadlock: no warp can go on" + "".join(lines), waits[0].op.span)
+            if not any(wait.spins for wait in waits):
+                raise deadlock(waits)
+            yield waits
+
+
+def deadlock(waits: Sequence[Wait]) -> TileError:
+    lines = [f"\n  {wait.describe()}, in the {cite(wait.op)}" for wait in waits[:_LISTED_WAITS]]
+    more = f"\n  and {len(waits) - len(lines)} more" * (len(waits) > len(lines))
+    return TileError(f"deadlock: no warp can go on{''.join(lines)}{more}", waits[0].op.span)

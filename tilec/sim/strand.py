@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
@@ -30,15 +32,22 @@ class Batch:
         cooperative: bool,
         shared: SharedMemory,
         arrays: GlobalMemory,
-        start: int,
     ) -> None:
         self.blocks, self.threads, self.cooperative = blocks, threads, cooperative
         self.shared, self.arrays = shared, arrays
         self.total = len(blocks) * threads
-        self.clocks = Clocks(self.total, self.total if cooperative else threads, cooperative, start)
-        self.observer = Observer(self.clocks, self.thread_name)
+        self.clocks = Clocks(self.total, self.total if cooperative else threads, cooperative)
+        self.observer = Observer(self.clocks, self.thread_name, blocks.start * threads)
         self.in_flight: list[Callable[[], None]] = []
         """Each item finishes some asynchronous work that an mbarrier counts."""
+        self.round = 0
+        """How many turns it has had among the batches that run side by side."""
+        self.output: dict[int, list[str]] = defaultdict(list)
+        """What each block has printed. Blocks that go in step would otherwise mix their lines."""
+
+    def flush_output(self) -> None:
+        for block in sorted(self.output):
+            sys.stdout.write("".join(self.output.pop(block)))
 
     def thread_name(self, thread: int) -> str:
         return f"thread {thread % self.threads} of block {self.blocks[thread // self.threads]}"
@@ -69,6 +78,8 @@ class Strand:
         self.numbers = self.places * batch.threads + self.thread_index
         self.active: Array = np.ones((1, 1, 1), bool)
         """The threads that are executing."""
+        self.surplus: Array = np.zeros((1, 1, 1), bool)
+        """The lanes that only fill up the block's last warp. They count as exited."""
         self.waits: list[Wait] = []
         """What the last instruction has left them waiting for."""
 
@@ -92,10 +103,28 @@ class Strand:
             yield threads[alike], [int(column[0]) for column in columns]
             threads, columns = threads[~alike], [column[~alike] for column in columns]
 
+    def attending(self) -> Array:
+        """The active threads, and the surplus lanes of their warps, for which nobody waits."""
+        if not self.surplus.any():
+            return self.active
+        active = self.mask(self.active)
+        warps = active.reshape(len(active), -1, WARP).any(axis=2, keepdims=True)
+        result: Array = active | self.surplus & warps.repeat(WARP, axis=2).reshape(active.shape)
+        return result
+
     def converge(self, op: Op, threads: int) -> None:
-        whole = self.thread_index.size % threads == 0
-        if whole and self.active.shape[1] > 1:
-            runs = self.active.reshape(len(self.active), -1, threads)
-            whole = (runs.any(axis=2) == runs.all(axis=2)).all()
-        if not whole:
-            raise TileError(f"only some of {threads} threads reach this {op.kind.name}", op.span)
+        message = f"only some of {threads} threads reach this {op.kind.name}"
+        if self.thread_index.size % threads:
+            raise TileError(message, op.span)
+        if self.active.shape[1] > 1:
+            attending = self.attending()
+            runs = attending.reshape(len(attending), -1, threads)
+            if (split := (runs.any(axis=2) != runs.all(axis=2)).ravel()).any():
+                run, numbers = runs.reshape(-1, threads)[split.argmax()], self.numbers.ravel()
+                here, away = (
+                    self.batch.thread_name(int(numbers[split.argmax() * threads + lane]))
+                    for lane in (run.argmax(), run.argmin())
+                )
+                raise TileError(
+                    f"{message}: {here} does, but {away} has returned or is elsewhere", op.span
+                )
