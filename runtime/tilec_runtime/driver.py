@@ -32,9 +32,12 @@ _REMEDIES = {
     "JIT_COMPILATION_DISABLED": "unset CUDA_DISABLE_PTX_JIT",
     "LAUNCH_OUT_OF_RESOURCES": "a block needs too many registers or threads, so use smaller tiles",
     "INVALID_HANDLE": "check that the stream still exists and belongs to the arrays' GPU",
+    "ASSERT": (
+        "an assert failed in this kernel or an earlier one, and has printed its source line; "
+        "CUDA stays unusable until the process restarts"
+    ),
     **dict.fromkeys(
         (
-            "ASSERT",
             "HARDWARE_STACK_ERROR",
             "ILLEGAL_ADDRESS",
             "ILLEGAL_INSTRUCTION",

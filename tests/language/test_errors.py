@@ -45,9 +45,7 @@ def error_of(body):
         ("helper(1, 2)", "too many"),
         ("exp()", "missing a required argument"),
         ("assert 1 > 2, 'too small'", "too small"),
-        ("assert n", "use `require`"),
         ("sum((1, 2), axis=1)", "reduces a tile"),
-        ("print(n)", "`print` is not supported"),
         ("isinstance(n, int)", "isinstance cannot tell"),
         ("isinstance(t, (tuple, float))", "isinstance cannot tell"),
         ("a = [1]\na += [2]", "in place"),
@@ -126,7 +124,7 @@ def compile_python(folder, text):
     "statement",
     [
         *("import os", "del n", "global g", "raise ValueError", "class A: pass", "yield 1"),
-        *("{1: 2}", "{1}", "(a := 1)", "f'{n}'", "print(n)", "open('f')", "k(x, y, n)", "1j + n"),
+        *("{1: 2}", "{1}", "(a := 1)", "f'{n:^9}'", "open('f')", "k(x, y, n)", "1j + n"),
         *("try: pass\n    finally: pass", "match n:\n        case 1: pass", "from_source('')"),
     ],
 )

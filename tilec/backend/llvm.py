@@ -29,7 +29,7 @@ def entry_name(name: str) -> str:
 
 def write_llvm(kernel: KernelIR, attributes: dict[str, int]) -> str:
     """The module for a kernel. `attributes` are its `nvvm.*` function attributes."""
-    writer = _Writer()
+    writer = _Writer(kernel.name)
     parameters = []
     for position, value in enumerate(kernel.inputs):
         name = f"%input{position}"
@@ -50,6 +50,7 @@ def write_llvm(kernel: KernelIR, attributes: dict[str, int]) -> str:
             *writer.declarations.values(),
             f"{header} {listed} {{",
             "entry:",
+            *writer.allocations,
             *writer.lines,
             "  ret void",
             "}\n",
@@ -72,7 +73,10 @@ def _literals(value: Constant) -> list[str]:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, kernel_name: str) -> None:
+        self.kernel_name = kernel_name
+        self.allocations: list[str] = []
+        self.strings: dict[str, str] = {}
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
         self.structures: dict[str, str] = {}
@@ -97,12 +101,35 @@ class _Writer:
         name = self.shared[text] = self.instruction(text)
         return name
 
-    def call(self, returns: str, function: str, *arguments: str, pure: bool = True) -> str:
+    def declared_call(self, returns: str, function: str, arguments: Sequence[str]) -> str:
         if function not in self.declarations:
             types = ", ".join(argument.split()[0] for argument in arguments)
             self.declarations[function] = f"declare {returns} @{function}({types})"
-        text = f"call {returns} @{function}({', '.join(arguments)})"
+        return f"call {returns} @{function}({', '.join(arguments)})"
+
+    def call(self, returns: str, function: str, *arguments: str, pure: bool = True) -> str:
+        text = self.declared_call(returns, function, arguments)
         return self.pure(text) if pure else self.instruction(text)
+
+    def call_void(self, function: str, *arguments: str) -> None:
+        self.lines.append(f"  {self.declared_call('void', function, arguments)}")
+
+    def string(self, text: str) -> str:
+        name = self.strings.setdefault(text, f"@tilec_text{len(self.strings)}")
+        data = text.encode(errors="backslashreplace") + b"\0"
+        escaped = "".join(f"\\{byte:02X}" for byte in data)
+        self.declarations[name] = (
+            f'{name} = internal addrspace(1) constant [{len(data)} x i8] c"{escaped}"'
+        )
+        return self.pure(f"addrspacecast ptr addrspace(1) {name} to ptr")
+
+    def record(self, *arguments: str) -> str:
+        type, name = self.structure([argument.split()[0] for argument in arguments]), self.fresh()
+        self.allocations.append(f"  {name} = alloca {type}, align 8")
+        for position, argument in enumerate(arguments):
+            field = self.instruction(f"getelementptr {type}, ptr {name}, i32 0, i32 {position}")
+            self.lines.append(f"  store {argument}, ptr {field}")
+        return name
 
     def asm(
         self,

@@ -11,8 +11,9 @@ from functools import partial
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, TypeVar
 
-from tilec.frontend import operators
-from tilec.frontend.host_objects import NO_PRINT, call_on_host, is_ours, read_attribute
+from tilec.cute.compile_time import is_jit, jit
+from tilec.frontend import kernel_objects, operators
+from tilec.frontend.host_objects import call_on_host, is_ours, read_attribute
 from tilec.frontend.merging import joined, merged
 from tilec.frontend.python import function_syntax
 from tilec.frontend.scopes import (
@@ -26,6 +27,7 @@ from tilec.frontend.scopes import (
     unknown_name,
 )
 from tilec.frontend.syntax import LayoutLiteral, Source
+from tilec.frontend.unrolling import Unrolling
 from tilec.ir.builder import builder
 from tilec.ir.nodes import Region, Value
 from tilec.ir.types import DType
@@ -34,7 +36,8 @@ from tilec.layout import Layout
 from tilec.limits import MAX_REGION_DEPTH, MAX_STEPS, MAX_UNROLL
 from tilec.ops.arithmetic import astype, truth
 from tilec.ops.builtins import FrozenList, static_iter, static_number
-from tilec.ops.tile import Tile, describe
+from tilec.ops.formats import Text, interpolated
+from tilec.ops.tile import KernelObject, Tile, describe
 from tilec_runtime.errors import Span, TileError
 
 _T = TypeVar("_T")
@@ -48,19 +51,22 @@ _INSTEAD: dict[type, str] = {
     ast.Global: "`global`; write results to an array with store(...)",
     ast.Import: "`import`; import outside the kernel",
     ast.ImportFrom: "`import`; import outside the kernel",
-    ast.JoinedStr: "an f-string; use a plain string",
     ast.Match: "`match`; use `if` and `elif`",
     ast.NamedExpr: "`:=`; assign in a statement of its own",
     ast.Nonlocal: "`nonlocal`; return the new value instead",
-    ast.Raise: "`raise`; use `assert` for what is known at compile time",
+    ast.Raise: "`raise`; use `assert`",
     ast.Set: "a set; use a tuple",
     ast.SetComp: "a set; use a tuple",
     ast.Starred: "`*` here; put it inside a tuple or a call",
     ast.Try: "`try`; test the condition with `if`",
-    ast.With: "`with`; remove it",
     ast.Yield: "`yield`; return a tuple",
     ast.YieldFrom: "`yield`; return a tuple",
 }
+
+_IMMUTABLE = (
+    "only variables can be assigned, since tiles and tuples are immutable; "
+    "write to an array with store(...), or choose elements with where(...)"
+)
 
 
 @dataclass
@@ -90,6 +96,7 @@ class Progress:
     steps: int = 0
     regions: int = 0
     loop: LoopHistory = field(default_factory=LoopHistory)
+    unrolling: Unrolling = field(default_factory=Unrolling)
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -147,11 +154,11 @@ class Evaluator:
         if isinstance(target, ast.Name):
             variables.values[target.id] = value
             return
+        if isinstance(target, ast.Subscript):
+            self.set_item(*self.assignable_item(target), value)
+            return
         if not isinstance(target, ast.Tuple | ast.List):
-            raise TileError(
-                "only variables can be assigned, since tiles and tuples are immutable; "
-                "write to an array with store(...), or choose elements with where(...)"
-            )
+            raise TileError(_IMMUTABLE)
         items, targets = list(static_iter(value)), list(target.elts)
         for position, part in enumerate(target.elts):
             if isinstance(part, ast.Starred) and len(items) >= len(targets) - 1:
@@ -165,15 +172,35 @@ class Evaluator:
         for part, item in zip(targets, items, strict=True):
             self.assign(part, item, variables)
 
+    def assignable_item(self, target: ast.Subscript) -> tuple[KernelObject, Any]:
+        if not isinstance(owner := self.visit(target.value), KernelObject):
+            raise TileError(_IMMUTABLE)
+        return owner, self.visit(target.slice)
+
+    def set_item(self, owner: KernelObject, key: Any, value: Any) -> None:
+        self.progress.unrolling.note_subscript(owner, key)
+        kernel_objects.special(owner, "setitem", "cannot have its items assigned", key, value)
+
     def visit_Constant(self, node: ast.Constant) -> Any:
         return frozen(node.value)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> str | Text:
+        text = interpolated(
+            (self.visit(part.value), self.visit(part.format_spec) if part.format_spec else "")
+            if isinstance(part, ast.FormattedValue)
+            else (self.visit(part), "")
+            for part in node.values
+        )
+        # An f-string can double its length at each step.
+        self.progress.spend(len(text) // 16 if isinstance(text, str) else len(text.parts))
+        return text
 
     def visit_Name(self, node: ast.Name) -> Any:
         try:
             return self.scope.lookup(node.id)
         except KeyError:
             if node.id == "print":
-                raise TileError(NO_PRINT) from None
+                return print
             raise unknown_name(node.id, self.scope) from None
 
     def items(self, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
@@ -258,7 +285,9 @@ class Evaluator:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        return operators.subscript(self.visit(node.value), self.visit(node.slice))
+        owner, key = self.visit(node.value), self.visit(node.slice)
+        self.progress.unrolling.note_subscript(owner, key)
+        return operators.subscript(owner, key)
 
     def binary(self, symbol: ast.AST, a: Any, b: Any) -> Any:
         if isinstance(symbol, ast.cmpop):
@@ -272,7 +301,7 @@ class Evaluator:
         if isinstance(node.op, ast.Not):
             holds = self.condition(node.operand)
             return not holds if isinstance(holds, bool) else Tile(not_(holds))
-        return operators.UNARY[type(node.op)](self.visit(node.operand))
+        return operators.unary(node.op, self.visit(node.operand))
 
     def condition(self, node: ast.expr) -> bool | Value:
         """An expression's truth. The operands of `and` and `or` then need no common type."""
@@ -350,13 +379,18 @@ class Evaluator:
             read = partial(self.progress.captures.attribute, function)
             arguments, keywords = [*read("args"), *arguments], {**read("keywords"), **keywords}
             return self.call(read("func"), arguments, keywords)
-        if isinstance(function, MethodType) and not is_ours(function):
+        if function is jit and len(arguments) == 1 and not keywords:
+            return arguments[0]
+        inlined = is_jit(function) or not is_ours(function)
+        if isinstance(function, MethodType) and inlined:
             function, arguments = function.__func__, [function.__self__, *arguments]
-        if isinstance(function, FunctionType) and not is_ours(function):
+        if isinstance(function, FunctionType) and inlined:
             function = self.python_helper(function)
         if isinstance(function, Closure):
             return self.inline(function, arguments, keywords)
-        return self.counted(call_on_host(function, arguments, keywords))
+        result = call_on_host(function, arguments, keywords)
+        self.progress.unrolling.note_view(result)
+        return self.counted(result)
 
     def python_helper(self, function: FunctionType) -> Closure:
         captures = self.progress.captures

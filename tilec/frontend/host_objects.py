@@ -9,15 +9,18 @@ import inspect
 import math
 import traceback
 from collections.abc import Callable
+from functools import partial
 from types import BuiltinFunctionType, MappingProxyType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
 from tilec.frontend.scopes import Captures, Closure, frozen
+from tilec.ir.nodes import Value
 from tilec.ir.types import DType
+from tilec.ops import debug
 from tilec.ops.builtins import BUILTINS, MATH, static_number
-from tilec.ops.tile import Array, Tile, describe
+from tilec.ops.tile import Array, KernelObject, Tile, describe
 from tilec_runtime.errors import TileError
 
 _LANGUAGE_MODULES = ("tilec.ops.", "tilec.layout.", "tilec.cute.")
@@ -28,8 +31,6 @@ _DATA_METHODS = {
 }
 _UNCHECKED_CALLERS = (f"{__name__}.", "tilec.ops.builtins.", "tilec.layout.", "tilec.cute.")
 """The modules that hand a kernel's values to Python's own functions, and let those object."""
-
-NO_PRINT = "`print` is not supported in a kernel; store the values, and print them on the host"
 
 
 def _module_of(thing: object) -> str:
@@ -50,10 +51,17 @@ def read_attribute(owner: object, name: str, captures: Captures) -> Any:
         except AttributeError:
             pass
         else:
-            if not is_ours(owner) or is_ours(value) or isinstance(value, _DATA):
+            if not is_ours(owner) or _is_public(value):
                 return value
     subject = owner.__name__ if isinstance(owner, ModuleType | type) else describe(owner)
     raise TileError(f"{subject} has no attribute '{name}' in a kernel")
+
+
+def _is_public(value: object) -> bool:
+    """Whether one of our objects may hand this to a kernel. The IR leads into the compiler."""
+    if isinstance(value, tuple | MappingProxyType):
+        return all(map(_is_public, value if isinstance(value, tuple) else value.values()))
+    return isinstance(value, _DATA) or (is_ours(value) and not isinstance(value, Value))
 
 
 def call_on_host(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -73,8 +81,6 @@ def call_on_host(function: Any, arguments: list[Any], keywords: dict[str, Any]) 
 
 
 def _refusal(function: object, name: str) -> str:
-    if function is print:
-        return NO_PRINT
     advice = "it can call tilec's functions and its own helpers"
     if getattr(np, name, None) is function and hasattr(math, name):
         advice = f"use math.{name} for a constant, and tilec's functions for tiles"
@@ -89,6 +95,12 @@ def _is_users_mistake(error: Exception) -> bool:
 
 
 def _meaning(function: Callable[..., Any], name: str) -> Callable[..., Any] | None:
+    if function is print:
+        return debug.print
+    if function is len or function is abs:
+        return partial(_own_or_built_in, function)
+    if isinstance(getattr(function, "__self__", function), KernelObject) and is_ours(function):
+        return function
     if isinstance(function, BuiltinFunctionType | type) and function in BUILTINS:
         return BUILTINS[function]
     if isinstance(function, BuiltinFunctionType):
@@ -102,6 +114,10 @@ def _meaning(function: Callable[..., Any], name: str) -> Callable[..., Any] | No
         return function if isinstance(function.__self__, _DATA) and name in _DATA_METHODS else None
     in_language = f"{_module_of(function)}.".startswith(_LANGUAGE_MODULES)
     return function if in_language and function not in (Tile, Array, DType) else None
+
+
+def _own_or_built_in(function: Callable[[Any], Any], x: Any, /) -> Any:
+    return function(x) if isinstance(x, KernelObject) else BUILTINS[function](x)
 
 
 def _misuse(function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> str:

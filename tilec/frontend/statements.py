@@ -8,14 +8,17 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+from tilec.frontend import kernel_objects, operators
 from tilec.frontend.branches import RESULT, Exit
 from tilec.frontend.loops import Loops
 from tilec.frontend.merging import MISSING
 from tilec.frontend.scopes import Closure
 from tilec.ir.builder import builder
 from tilec.limits import MAX_INLINE_DEPTH
+from tilec.ops.arithmetic import truth
 from tilec.ops.builtins import FrozenList
-from tilec.ops.tile import describe
+from tilec.ops.debug import assert_
+from tilec.ops.tile import KernelObject, Tile, describe
 from tilec_runtime.errors import TileError
 
 
@@ -81,6 +84,11 @@ class Frame(Loops):
             self.assign(node.target, self.visit(node.value), self.variables)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Subscript):
+            owner, key = self.assignable_item(node.target)
+            old = operators.subscript(owner, key)
+            self.set_item(owner, key, self.updated(node.op, old, self.visit(node.value)))
+            return
         value = None  # any other target is refused by `assign`
         if isinstance(node.target, ast.Name):
             old, operand = self.visit(node.target), self.visit(node.value)
@@ -90,8 +98,34 @@ class Frame(Loops):
                     "a list cannot be changed in place in a kernel; "
                     f"make a new one, as in `{name} = {name} + [item]`"
                 )
-            value = self.binary(node.op, old, operand)
+            value = self.updated(node.op, old, operand)
         self.assign(node.target, value, self.variables)
+
+    def updated(self, symbol: ast.operator, old: Any, operand: Any) -> Any:
+        value = kernel_objects.in_place(symbol, old, operand)
+        return self.binary(symbol, old, operand) if value is NotImplemented else value
+
+    def visit_With(self, node: ast.With) -> None:
+        was_per_thread, managers = builder().per_thread, []
+        for item in node.items:
+            manager = self.visit(item.context_expr)
+            if not isinstance(manager, KernelObject):
+                raise TileError(
+                    f"a kernel cannot use `with` on {describe(manager)}; "
+                    "it is for `with threads():`"
+                )
+            entered = kernel_objects.special(manager, "enter", "cannot follow `with`")
+            managers.append(manager)
+            if item.optional_vars is not None:
+                self.assign(item.optional_vars, entered, self.variables)
+        self.block(node.body)
+        if len(self.exits) > 1 and not was_per_thread:
+            raise TileError(
+                "the threads must leave this `with` together, so it cannot hold a conditional "
+                "`break`, `continue` or `return`; put the rest of it under an `if`"
+            )
+        for manager in reversed(managers):
+            kernel_objects.special(manager, "exit", "cannot follow `with`", None, None, None)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
         helper: Any = self.closure(node)
@@ -100,12 +134,14 @@ class Frame(Loops):
         self.variables.values[node.name] = helper
 
     def visit_Assert(self, node: ast.Assert) -> None:
-        holds = self.condition(node.test)
+        if isinstance(node.test, ast.BoolOp):
+            holds = self.condition(node.test)
+        else:
+            test = self.visit(node.test)
+            holds = test._value if isinstance(test, Tile) and test.shape else truth(test)
         if not isinstance(holds, bool):
-            raise TileError(
-                "an assert must be decidable at compile time; for arguments, use `require`"
-            )
-        if not holds:
+            assert_(Tile(holds), self.visit(node.msg) if node.msg else None)
+        elif not holds:
             raise TileError(f"assertion failed: {self.explanation(node)}")
 
     def explanation(self, node: ast.Assert) -> str:
