@@ -17,7 +17,7 @@ from tilec.compiler import CompiledKernel
 from tilec.frontend import text
 from tilec.frontend.elaborate import Call, Definition, checked_hint, evaluate_constant
 from tilec.frontend.python import capture, kernel_syntax
-from tilec.frontend.scopes import constant_key, frozen
+from tilec.frontend.scopes import constant_key, frozen, is_array
 from tilec.frontend.syntax import ModuleSyntax, ParameterSyntax
 from tilec.target import DEFAULT_ARCH, Target, target_named, target_of_device
 from tilec_runtime.arguments import ArrayInfo, read_argument
@@ -112,10 +112,16 @@ class Kernel:
         if not isinstance(arch, str | None) and "arch" in (*self._names, *self._fixable_names):
             kwargs["arch"], arch = arch, None
         in_text = isinstance(self.definition.home, ModuleSyntax)
-        if in_text and not args and not any(map(_is_array, kwargs.values())):
+        if in_text and not args and not any(map(is_array, kwargs.values())):
             return self.compile_ahead(kwargs, arch)
+        return self.compile_launch(args, kwargs, None, arch)
+
+    def compile_launch(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Grid | None, arch: str | None
+    ) -> CompiledKernel:
+        """Compiles for these arguments and, if one is given, for grids of this rank."""
         constants, arguments = self._bind(args, kwargs, None)
-        return _compiled(self.definition, Call(constants, arguments), _target_for(arch))
+        return _compiled(self.definition, Call(constants, arguments, grid), _target_for(arch))
 
     def compile_ahead(self, fixed: Mapping[str, Any], arch: str | None = None) -> CompiledKernel:
         """Compiles from the declarations alone, with some constants, dimensions or scalars set."""
@@ -210,7 +216,8 @@ class Kernel:
                 given[parameter.name] = None
                 continue
             try:
-                arguments.append(read_argument(value, parameter.name, stream))
+                is_read = type(value) is ArrayInfo
+                arguments.append(value if is_read else read_argument(value, parameter.name, stream))
             except TileError as error:
                 error.span = syntax.source.span(parameter.node)
                 raise
@@ -227,7 +234,7 @@ class Kernel:
         try:
             return constant_key(frozen(value))
         except TileError as error:
-            problem = "an array is not a constant" if _is_array(value) else error.message
+            problem = "an array is not a constant" if is_array(value) else error.message
         except RecursionError:
             problem = "it nests too deeply"
         raise self._misuse(f"cannot compile in the value of '{name}': {problem}")
@@ -256,14 +263,6 @@ class Kernel:
 
 def is_dtype_name(name: str) -> bool:
     return name in ("bool", "int", "float") or isinstance(vars(language).get(name), language.DType)
-
-
-def _is_array(value: object) -> bool:
-    # Asking the type as well, since some libraries' properties raise for arrays on the CPU.
-    return any(
-        hasattr(type(value), name) or name in getattr(value, "__dict__", ())
-        for name in ("__dlpack__", "__cuda_array_interface__")
-    )
 
 
 def _compiled(definition: Definition, call: Call, target: Target) -> CompiledKernel:

@@ -83,6 +83,8 @@ class LaunchFacts:
         self.grid: Grid = (0, 0, 0)
         self.guards: dict[Expr, None] = {}
         self.checks: list[Check] = []
+        self.unobserved: set[Input] = set()
+        """The inputs of which the caller has declared all the divisibility that may be used."""
 
     def peek(self, expr: Expr) -> int:
         """An integer's value at this launch. The caller guards whatever it concludes."""

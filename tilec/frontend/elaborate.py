@@ -16,12 +16,15 @@ from tilec.frontend.scopes import Captures, Lazy, Prelude, PythonScope, Scope, f
 from tilec.frontend.signature import Signature
 from tilec.frontend.statements import Frame
 from tilec.frontend.syntax import KernelSyntax, ModuleSyntax, ParameterSyntax
+from tilec.frontend.thread_level import ThreadLevel
+from tilec.frontend.unrolling import Unrolling
 from tilec.ir.builder import Builder, builder
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Input, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import index
+from tilec.isa.memory import Buffer
 from tilec.isa.threads import MAX_BLOCKS, MAX_THREADS, WARP
 from tilec.ops.promotion import to_index
 from tilec.ops.tile import Array, NotConstantError, describe
@@ -46,6 +49,8 @@ class Definition:
 
     syntax: KernelSyntax
     home: ModuleSyntax | FunctionType
+    thread_level: ThreadLevel | None = None
+    """For a `cute.kernel`."""
 
 
 @dataclass(frozen=True)
@@ -115,17 +120,27 @@ def evaluate_constant(definition: Definition, node: ast.expr, given: Mapping[str
 
 
 def elaborate(definition: Definition, call: Call, target: Target) -> Elaborated:
-    """A dimension that turns out to be needed as a constant is fixed, and the work redone."""
+    """A dimension that turns out to be needed as a constant is fixed, and the work redone.
+
+    So it is when a loop turns out to need unrolling.
+    """
     definition = _with_none_as_constants(definition, call)
     fixed: dict[str, tuple[Expr, int]] = {}
+    unrolled: frozenset[ast.For] = frozenset()
     while True:
-        attempt = _Elaboration(definition, call, fixed)
+        unrolling = Unrolling(unrolled)
+        attempt = _Elaboration(definition, call, fixed, Progress(unrolling=unrolling))
         try:
             with Builder().active():
                 builder().arch = target.name
-                return attempt.run()
+                elaborated = attempt.run(target)
+            if unrolling.wanted == unrolled:
+                return elaborated
         except NotConstantError as error:
-            fixed |= attempt.dimensions_behind(error)
+            unrolling.need_constant(error.value)
+            if unrolling.wanted == unrolled:
+                fixed |= attempt.dimensions_behind(error)
+        unrolled = frozenset(unrolling.wanted)
 
 
 def _with_none_as_constants(definition: Definition, call: Call) -> Definition:
@@ -143,11 +158,15 @@ def _with_none_as_constants(definition: Definition, call: Call) -> Definition:
 
 class _Elaboration:
     def __init__(
-        self, definition: Definition, call: Call, fixed: dict[str, tuple[Expr, int]]
+        self,
+        definition: Definition,
+        call: Call,
+        fixed: dict[str, tuple[Expr, int]],
+        progress: Progress,
     ) -> None:
         self.definition, self.syntax = definition, definition.syntax
         self.call, self.fixed = call, fixed
-        self.launch, self.progress = LaunchFacts(call.arguments), Progress()
+        self.launch, self.progress = LaunchFacts(call.arguments), progress
         given = {**call.constants, **{name: value for name, (_, value) in fixed.items()}}
         self.scope = constant_scope(definition, given, self.progress)
         self.frame = Frame(self.syntax.source, self.scope, (), None, self.progress)
@@ -157,17 +176,23 @@ class _Elaboration:
             self.syntax, self.scope, self.frame, self.launch, lambda name: name not in taken
         )
 
-    def run(self) -> Elaborated:
+    def run(self, target: Target) -> Elaborated:
         syntax, current = self.syntax, builder()
-        current.span = syntax.span
+        current.span, thread_level = syntax.span, self.definition.thread_level
+        current.dynamic_shared = Buffer("dynamic shared memory", 0, 1024, synchronized=True)
         for expr, _ in self.fixed.values():
             self.launch.observe(expr)
-        self.signature.bind()
+        if thread_level:
+            thread_level.bind(self.signature)
+        else:
+            self.signature.bind()
         for node in syntax.requires:
             require(node, self.signature)
         current.grid, declared = self.declared_grid() if syntax.grid else (self.given_grid(), None)
         hints = {name: self.hint(name, node) for name, node in syntax.hints.items()}
-        if not self.has_no_work():
+        if thread_level:
+            thread_level.run(self.run_body, target)
+        elif not self.has_no_work():
             self.run_body()
         kernel = KernelIR(syntax.name, syntax.span, current.region, tuple(current.grid), hints)
         parameters = tuple(self.signature.parameters)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from tilec.frontend.branches import EXIT, RESULT, Branches, Exit, covering
 from tilec.frontend.merging import MISSING, from_slots, opened, same_pattern, settled, to_slots
 from tilec.frontend.scopes import Undefined, assigned_names
+from tilec.frontend.unrolling import is_short
 from tilec.ir.builder import builder
 from tilec.ir.control import FOR, WHILE, counter_fact, emit_control
 from tilec.ir.facts import Fact
@@ -37,7 +38,8 @@ class Loops(Branches):
 
     def visit_For(self, node: ast.For) -> None:
         iterable = self.visit(node.iter)
-        if isinstance(iterable, Range):
+        unrolls = node in self.progress.unrolling.loops
+        if isinstance(iterable, Range) and not (unrolls and is_short(iterable)):
             self.counted_loop(node, iterable)
         else:
             with self.at(node.iter):
@@ -107,6 +109,8 @@ class Loops(Branches):
 
         def body(counter: Value) -> bool:
             counter.fact = counter_fact(begin, end)
+            if builder().per_thread and is_short(bounds):
+                self.progress.unrolling.counters[counter] = node
             item = counter if plain else add(start, _covered(counter, step, sub(stop, start)))
             self.iteration(node, Tile(item))
             return True
@@ -242,6 +246,8 @@ def _contains(statements: Iterable[ast.stmt], exits: tuple[type, ...]) -> bool:
         if isinstance(node, ast.For | ast.While):
             if _contains(node.body, (ast.Return,)) or _contains(node.orelse, exits):
                 return True
-        elif isinstance(node, ast.If) and _contains([*node.body, *node.orelse], exits):
+        elif isinstance(node, ast.If | ast.With) and _contains(
+            [*node.body, *getattr(node, "orelse", ())], exits
+        ):
             return True
     return False

@@ -8,9 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import is_
 from types import MappingProxyType, MethodType
 from typing import Any
 
+from tilec.frontend.pieces import (
+    Assembly,
+    built,
+    has_pieces,
+    numbers_may_vary,
+    piece_names,
+    pieces_of,
+    with_common_memory,
+)
 from tilec.frontend.scopes import Closure, Undefined, Variables, constant_key
 from tilec.ir.builder import builder
 from tilec.ir.control import IF, emit_control
@@ -18,7 +28,6 @@ from tilec.ir.nodes import Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import Shape, Type, index
 from tilec.isa.arithmetic import select
-from tilec.layout import Layout
 from tilec.ops.builtins import FrozenList, Range
 from tilec.ops.promotion import Kind, kind_of, promote, to_value
 from tilec.ops.shapes import broadcasted
@@ -33,6 +42,13 @@ class Slot:
 
     def __str__(self) -> str:
         return str(Type(self.kind.dtype, self.shape))
+
+
+@dataclass(frozen=True)
+class _ValueSlot:
+    """For an IR value inside an object, such as a pointer's address."""
+
+    type: Type
 
 
 class _Missing:
@@ -59,7 +75,14 @@ def _like(original: tuple[Any, ...], items: Iterator[Any]) -> tuple[Any, ...]:
 
 
 def opened(value: Any, numbers: bool) -> Any:
-    """A pattern with a slot for each run-time part of a value and, if asked, each number."""
+    """A pattern with a slot for each run-time part of a value and, if asked, each number.
+
+    A loop asks for numbers. Its objects stay whole until it is seen which of their pieces change.
+    """
+    if has_pieces(value) and not numbers and _hides_tiles(value):
+        return Assembly(_original(value), opened(pieces_of(value), numbers))
+    if isinstance(value, Value):
+        return _ValueSlot(value.type)
     if isinstance(value, tuple):
         return _like(value, (opened(item, numbers) for item in value))
     if isinstance(value, Array):
@@ -95,7 +118,7 @@ def _hides_tiles(pattern: Any) -> bool:
     pending, seen = [pattern], {}
     while pending:
         item = pending.pop()
-        if isinstance(item, Tile | Array):
+        if isinstance(item, Tile | Array | Value):
             return True
         if id(item) not in seen:
             seen[id(item)] = item
@@ -104,6 +127,8 @@ def _hides_tiles(pattern: Any) -> bool:
 
 
 def _contents(item: Any) -> Iterable[Any]:
+    if has_pieces(item):
+        return pieces_of(item)
     match item:
         case tuple():
             return item
@@ -111,8 +136,6 @@ def _contents(item: Any) -> Iterable[Any]:
             return item.values()
         case Range() | slice():
             return item.start, item.stop, item.step
-        case Layout():
-            return item.shape, item.stride
         case MethodType():
             return (item.__self__,)
         case Closure():
@@ -131,7 +154,11 @@ def joined(a: Any, b: Any) -> Any:
     if isinstance(b, Undefined):
         return b
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-        return _like(a, map(joined, a, b))
+        return a if all(map(is_, items := tuple(map(joined, a, b)), a)) else _like(a, iter(items))
+    if has_pieces(a) and type(_original(a)) is type(_original(b)):
+        return _joined_objects(a, b)
+    if isinstance(a, Value | _ValueSlot) and isinstance(b, Value | _ValueSlot) and a.type == b.type:
+        return _ValueSlot(a.type)
     x, y = (v.like if isinstance(v, _ArraySlots) else v for v in (a, b))
     if isinstance(x, Array) and isinstance(y, Array) and (x.dtype, x.ndim) == (y.dtype, y.ndim):
         return _ArraySlots(replace(x, _names=tuple(dict.fromkeys(x._names + y._names))))
@@ -141,14 +168,42 @@ def joined(a: Any, b: Any) -> Any:
     # A literal, such as the 0 that a sum starts from, takes the other side's shape.
     if p and q and (p.shape == q.shape or any(s.kind.weak and not s.shape for s in (p, q))):
         return Slot(promote(p.kind, q.kind), p.shape or q.shape)
-    one, other = (str(v) if isinstance(v, Slot) else describe(v) for v in (x, y))
+    one, other = (str(v) if isinstance(v, Slot) else describe(_original(v)) for v in (x, y))
     raise TileError(f"it is {one} on one path and {other} on another")
+
+
+def _original(pattern: Any) -> Any:
+    return pattern.like if isinstance(pattern, Assembly) else pattern
+
+
+def _joined_objects(a: Any, b: Any) -> Any:
+    like = _original(a)
+    conflict = TileError(
+        f"it is {like!r} on one path and {_original(b)!r} on another, and they differ in more than "
+        "run-time values (two fragments, or two shared allocations, never meet: copy into one)"
+    )
+    mine, theirs = map(pieces_of, with_common_memory(a, b))
+    try:
+        pieces = joined(mine, theirs)
+    except TileError:
+        raise conflict from None
+    if _frees_a_number(pieces, mine) and not numbers_may_vary(like):
+        raise conflict
+    return a if all(map(is_, pieces, pieces_of(a))) else Assembly(like, pieces)
+
+
+def _frees_a_number(pattern: Any, value: Any) -> bool:
+    if isinstance(pattern, tuple):
+        return any(map(_frees_a_number, pattern, value))
+    return isinstance(pattern, Slot) and isinstance(value, int | float)
 
 
 def settled(pattern: Any) -> Any:
     """A loop's pattern in which integers that are still weak, being counts, are `index`."""
     if isinstance(pattern, tuple):
         return _like(pattern, map(settled, pattern))
+    if isinstance(pattern, Assembly):
+        return Assembly(pattern.like, settled(pattern.pieces))
     if isinstance(pattern, Slot) and pattern.kind.weak and pattern.kind.dtype.is_integer:
         return Slot(Kind(index), pattern.shape)
     return pattern
@@ -162,7 +217,12 @@ def to_slots(pattern: Any, value: Any) -> Iterator[Value]:
     """The IR values that fill a pattern's slots, for one path's value."""
     if isinstance(pattern, tuple):
         for position, part in enumerate(pattern):
-            yield from to_slots(part, value if value is MISSING else value[position])
+            if not isinstance(part, str):  # a pointer's pattern may name more arrays than it does
+                yield from to_slots(part, value if value is MISSING else value[position])
+    elif isinstance(pattern, Assembly):
+        yield from to_slots(pattern.pieces, value if value is MISSING else pieces_of(value))
+    elif isinstance(pattern, _ValueSlot):
+        yield constant(pattern.type.dtype, 0, pattern.type.shape) if value is MISSING else value
     elif isinstance(pattern, _ArraySlots):
         blank = [constant(index, 0)] * len(_parts(pattern.like))
         yield from blank if value is MISSING else _parts(value)
@@ -176,6 +236,11 @@ def to_slots(pattern: Any, value: Any) -> Iterator[Value]:
 def from_slots(pattern: Any, values: Iterator[Value]) -> Any:
     if isinstance(pattern, tuple):
         return _like(pattern, (from_slots(part, values) for part in pattern))
+    if isinstance(pattern, Assembly):
+        like = pattern.like
+        return built(type(like), piece_names(like), from_slots(pattern.pieces, values))
+    if isinstance(pattern, _ValueSlot):
+        return next(values)
     if isinstance(pattern, _ArraySlots):
         rank = pattern.like.ndim
         address, *rest = (next(values) for _ in range(1 + 2 * rank))

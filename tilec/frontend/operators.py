@@ -8,12 +8,13 @@ from functools import reduce
 from types import MappingProxyType
 from typing import Any
 
-from tilec.layout import Layout
+from tilec.frontend import kernel_objects
+from tilec.layout import ComposedLayout, Layout
 from tilec.limits import MAX_UNROLL
 from tilec.ops import arithmetic
 from tilec.ops.builtins import FrozenList, static_iter, static_number
 from tilec.ops.mma import matmul
-from tilec.ops.tile import Array, Tile, describe, static_int
+from tilec.ops.tile import Array, KernelObject, Tile, describe, static_int
 from tilec_runtime.errors import TileError
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
@@ -35,14 +36,23 @@ _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: arithmetic.greater,
     ast.GtE: arithmetic.greater_equal,
 }
-UNARY: dict[type, Callable[[Any], Any]] = {
+_UNARY: dict[type, Callable[[Any], Any]] = {
     ast.UAdd: lambda operand: arithmetic.mul(operand, 1),
     ast.USub: arithmetic.negative,
     ast.Invert: arithmetic.bitwise_not,
 }
 
 
+def unary(symbol: ast.unaryop, operand: Any) -> Any:
+    if isinstance(operand, KernelObject):
+        return kernel_objects.unary(symbol, operand)
+    return _UNARY[type(symbol)](operand)
+
+
 def binary(symbol: ast.AST, a: Any, b: Any) -> Any:
+    has_own = isinstance(a, KernelObject) or isinstance(b, KernelObject)
+    if has_own and (result := kernel_objects.binary(symbol, a, b)) is not NotImplemented:
+        return result
     match symbol, a, b:
         case ast.Eq(), _, _:
             return _equal(a, b)
@@ -103,11 +113,13 @@ def _identical(a: Any, b: Any) -> bool:
 
 
 def subscript(owner: Any, key: Any) -> Any:
+    if isinstance(owner, KernelObject):
+        return kernel_objects.special(owner, "getitem", "cannot be subscripted", key)
     if isinstance(owner, Array):
         raise TileError(f"read {owner} with load(...), as in load(x, (i,), ()) for one element")
-    if not isinstance(owner, Tile | tuple | str | MappingProxyType | Layout):
+    if not isinstance(owner, Tile | tuple | str | MappingProxyType | Layout | ComposedLayout):
         raise TileError(f"{describe(owner)} cannot be subscripted")
-    if not isinstance(owner, Tile | Layout):
+    if not isinstance(owner, Tile | Layout | ComposedLayout):
         role = "an index into a tuple (static_iter unrolls a loop)"
         if isinstance(key, slice):
             key = slice(*(static_number(part, role) for part in (key.start, key.stop, key.step)))

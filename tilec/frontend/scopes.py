@@ -139,6 +139,14 @@ def frozen(value: Any) -> Any:
     return value if name is None else dtype_named(name)
 
 
+def is_array(value: object) -> bool:
+    # Asking the type as well, since some libraries' properties raise for arrays on the CPU.
+    return any(
+        hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+        for name in ("__dlpack__", "__cuda_array_interface__")
+    )
+
+
 def constant_key(value: Any) -> object:
     """Equal only for constants that compile alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
@@ -233,5 +241,5 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
-        elif isinstance(node, ast.stmt | ast.Tuple | ast.List | ast.Starred):
+        elif isinstance(node, ast.stmt | ast.withitem | ast.Tuple | ast.List | ast.Starred):
             yield from assigned_names(ast.iter_child_nodes(node))

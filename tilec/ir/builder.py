@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Constant, Op, OpKind, Region, Value
 from tilec.ir.types import Type
 from tilec_runtime.errors import Span, TileError
+
+if TYPE_CHECKING:
+    from tilec.isa.memory import Buffer
 
 _current: ContextVar[Builder] = ContextVar("builder")
 
@@ -25,6 +28,11 @@ class Builder:
         """The name of the target, while a kernel is elaborated."""
         self.per_thread = False
         """Whether the code being built is each thread's own, and not the whole block's."""
+        self.block: tuple[int, int, int] | None = None
+        """The shape of a thread-level kernel's block. A tile kernel has none."""
+        self.dynamic_shared: Buffer
+        """What a launch's `smem=` gives the size of. Only a kernel being elaborated has it."""
+        self.shared_size_given = False
         self._known: list[dict[object, Op]] = [{}]
 
     @contextmanager

@@ -43,6 +43,11 @@ class Tile:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def divisibility(self) -> int:
+        """A factor that an integer is known to have."""
+        return self._value.fact.divisor if self.dtype.is_integer else 1
+
     def __repr__(self) -> str:
         return f"<{self._value.type}>"
 

@@ -20,6 +20,8 @@ def complete_facts(body: Region, launch: LaunchFacts) -> None:
     for factors in (1, 2):
         learned = False
         for value, wanted in _useful_divisors(body, factors).items():
+            if value in launch.unobserved:
+                continue
             if value.fact.divisor % wanted and (
                 divisor := launch.observe(("gcd", value.expr, wanted))
             ):

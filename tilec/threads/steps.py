@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tilec.ir.builder import builder, emit
+from tilec.ir.control import IF, build_region, emit_control
 from tilec.ir.facts import Fact
-from tilec.ir.nodes import Effect, Op, Value
+from tilec.ir.nodes import Effect, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import DType, Type, index
+from tilec.isa.arithmetic import lt, minimum
 from tilec.isa.conversion import register
-from tilec.isa.threads import MAX_THREADS
+from tilec.isa.threads import MAX_THREADS, WARP
 from tilec.lowering.protocol import Lowering, TileOp
 from tilec_runtime.errors import TileError
 
@@ -100,11 +103,32 @@ THREAD.per_thread = True
 
 def thread_number() -> Value:
     require_threads("a thread's index")
-    return emit(THREAD, [], Type(index), limit=MAX_THREADS)
+    block = builder().block
+    threads = math.prod(block) if block else MAX_THREADS
+    number = _lane_of_whole_warps(threads)
+    # Stating this range as a fact would also fold away the test that masks the surplus lanes.
+    return minimum(number, threads - 1) if threads % WARP else number
+
+
+def _lane_of_whole_warps(threads: int) -> Value:
+    return emit(THREAD, [], Type(index), limit=threads + -threads % WARP)
 
 
 def thread_count() -> Value:
+    if block := builder().block:
+        return constant(index, math.prod(block))
     return emit(THREAD_COUNT, [], Type(index), limit=MAX_THREADS)
+
+
+def on_each_thread(block: tuple[int, int, int], body: Callable[[], None]) -> None:
+    """Builds a thread-level kernel. Whole warps run, so the lanes beyond `block` skip it."""
+    current, threads = builder(), math.prod(block)
+    current.per_thread, current.block = True, block
+    if threads % WARP == 0:
+        body()
+        return
+    wanted = lt(_lane_of_whole_warps(threads), threads)
+    emit_control(IF, [wanted], build_region(body), Region(), surplus=True)
 
 
 def synchronize() -> None:

@@ -1,0 +1,150 @@
+"""The boundary between tiles and per-thread code."""
+
+import numpy as np
+import pytest
+
+import tilec
+from tilec import TileError, cute
+
+ROWS = cute.make_layout((64, 4), (4, 1))
+STRIPES = cute.make_layout((64, 4), (1, 64))
+
+
+def numbers(count=256):
+    return np.arange(count, dtype=np.float32)
+
+
+def instructions(compiled):
+    return [line.split()[0] for line in compiled.ptx.splitlines() if line.startswith("\t")]
+
+
+def barriers(compiled):
+    return sum(name.startswith("bar") for name in instructions(compiled))
+
+
+@tilec.kernel
+def doubled(x, y, inner: tilec.Constant):
+    tile = tilec.load(x, (0,), (256,), layout=ROWS)
+    if inner is None:
+        tile = tile * 2
+    else:
+        with tilec.threads():
+            own = tilec.fragment(tile, inner)
+            for i in range(4):
+                own[i] *= 2
+            tile = tilec.from_fragment(own, inner, (256,))
+    tilec.store(y, (0,), tile, layout=ROWS)
+
+
+def test_agreeing_layouts_cost_nothing():
+    x, y = numbers(), numbers()
+    crossed, plain = (instructions(doubled.compile(x, y, inner)) for inner in (ROWS, None))
+    assert sorted(crossed) == sorted(plain)
+
+
+@pytest.mark.parametrize("layout", [ROWS, STRIPES])
+def test_fragments_follow_their_layout(device, layout):
+    @tilec.kernel
+    def tag(x, y):
+        tile = tilec.load(x, (0,), (256,), layout=ROWS)
+        with tilec.threads():
+            own = tilec.fragment(tile, layout)
+            own[1] = own[0] + 1000 * cute.arch.thread_idx()[0]
+            tile = tilec.from_fragment(own, layout, (256,))
+        tilec.store(y, (0,), tile, layout=ROWS)
+
+    x, y, expected = numbers(), numbers(), numbers()
+    tag[1](x, y)
+    for thread in range(64):
+        expected[layout(thread, 1)] = x[layout(thread, 0)] + 1000 * thread
+    np.testing.assert_array_equal(y, expected)
+    assert ("st.shared" in tag.compile(x, y).ptx) == (layout is STRIPES)
+
+
+MIRROR = """
+kernel mirror(x: f32[256], y: f32[256], rounds: i32):
+    grid 1
+    for turn in range(rounds):
+        store(x, (0,), load(y, (0,), (256,)) + 1, layout=(64, 4):(4, 1))
+        with threads():
+            thread, _, _ = cute.arch.thread_idx()
+            source, target = cute.as_tensor(x), cute.as_tensor(y)
+            for i in range(4):
+                target[thread + 64 * i] = source[255 - thread - 64 * i]
+"""
+
+
+def test_the_boundary_orders_memory_in_a_loop(device):
+    mirror, x, y = tilec.from_source(MIRROR).mirror, numbers(), numbers()
+    mirror(x, y, 3)
+    np.testing.assert_array_equal(y, numbers()[::-1] + 3)
+    assert barriers(mirror.compile()) >= 2
+    assert barriers(doubled.compile(x, y, ROWS)) == 0
+
+
+def test_leaving_together_is_allowed(device):
+    def negated(tile):
+        with tilec.threads():
+            return tilec.from_fragment(-tilec.fragment(tile, ROWS).load(), ROWS, (256,))
+
+    @tilec.kernel
+    def once(x, rounds):
+        for _ in range(rounds):
+            tilec.store(x, (0,), negated(tilec.load(x, (0,), (256,))))
+            with tilec.threads():
+                break
+
+    x = numbers()
+    once[1](x, 4)
+    np.testing.assert_array_equal(x, -numbers())
+
+
+def test_threads_after_a_pipelined_matmul(device):
+    pairs = cute.make_layout((128, (2, 16)), (2, (1, 256)))
+
+    @tilec.kernel
+    def swapped_rows(a, b, c):
+        acc = tilec.zeros((64, 64), tilec.f32)
+        for k in range(tilec.cdiv(a.shape[1], 64)):
+            left = tilec.load(a, (tilec.bid(0), k), (64, 64))
+            acc = tilec.mma(left, tilec.load(b, (k, 0), (64, 64)), acc)
+        with tilec.threads():
+            own = tilec.fragment(acc, pairs)
+            for i in range(16):
+                own[0, i], own[1, i] = own[1, i], own[0, i]
+            acc = tilec.from_fragment(own, pairs, (64, 64))
+        tilec.store(c, (tilec.bid(0), 0), acc)
+
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((128, 192), (192, 64)))
+    c = np.zeros((128, 64), np.float32)
+    swapped_rows[2](a, b, c)
+    np.testing.assert_array_equal(c, (a.astype(np.float32) @ b)[np.arange(128) ^ 1])
+    assert "wgmma" in swapped_rows.compile(a, b, c, arch="sm_90a").ptx
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "message"),
+    [
+        ("if t < 3:\n            store(x, (0,), tile)", 7, "the condition on line 6 differs"),
+        ("store(x, (0,), tile + t)", 6, "scalars that all threads share"),
+        ("if t < 3:\n            return", 4, "must leave this `with` together"),
+        ("with x:\n            pass", 6, "cannot use `with` on the array"),
+        ("tile[0] = 1", 6, "only variables can be assigned"),
+        ("from_fragment(fragment(tile, (64, 4):(4, 1)), (32, 8):(8, 1), (256,))", 6, "8 values"),
+    ],
+)
+def test_misuse_is_located(body, line, message):
+    text = (
+        "kernel k(x: f32[256]):\n    grid 1\n    tile = load(x, (0,), (256,))\n"
+        f"    with threads():\n        t = cute.arch.thread_idx()[0]\n        {body}\n"
+    )
+    with pytest.raises(TileError, match=message) as caught:
+        tilec.from_source(text).k.compile()
+    assert caught.value.span.line == line
+
+
+def test_a_fragment_needs_threads():
+    text = "kernel k(x: f32[64]):\n    grid 1\n    fragment(load(x, (0,), (64,)), (64, 1):(1, 0))\n"
+    with pytest.raises(TileError, match="put it inside `with threads"):
+        tilec.from_source(text).k.compile()

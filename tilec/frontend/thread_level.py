@@ -1,0 +1,130 @@
+"""The entry of a kernel that is written wholly at thread level."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tilec.cute.pointer import MemoryPointer
+from tilec.cute.tensor import as_tensor
+from tilec.frontend.pieces import built
+from tilec.frontend.signature import Signature
+from tilec.frontend.thread_arguments import (
+    Compound,
+    Fixed,
+    Passed,
+    PassedInt,
+    PassedPointer,
+    Template,
+)
+from tilec.ir.builder import builder
+from tilec.ir.facts import Fact
+from tilec.ir.nodes import Input
+from tilec.ir.types import i32, index
+from tilec.ops.tile import Array, Tile
+from tilec.target import Target
+from tilec.threads.steps import on_each_thread
+from tilec_runtime.arguments import ArrayInfo
+from tilec_runtime.errors import TileError
+from tilec_runtime.plan import Parameter
+from tilec_runtime.staging import ALIGNMENT
+
+
+@dataclass(frozen=True)
+class ThreadLevel:
+    """All that is compiled in. The kernel's syntax has a parameter for each run-time argument."""
+
+    block: tuple[int, int, int]
+    shared_bytes: int | None
+    templates: tuple[tuple[str, Template], ...]
+    """One for each of the function's own parameters."""
+
+    def bind(self, signature: Signature) -> None:
+        binder = _Binder(signature)
+        values = {name: binder.filled(template) for name, template in self.templates}
+        signature.scope.values |= values
+        signature.parameters = [binder.parameter(at) for at in range(len(signature.runtime))]
+
+    def run(self, body: Callable[[], None], target: Target) -> None:
+        given, buffer = self.shared_bytes, builder().dynamic_shared
+        if given is not None and given > target.shared_bytes:
+            raise TileError(
+                f"smem={given:,} is too much shared memory: {target.name} gives a block "
+                f"{target.shared_bytes:,} bytes"
+            )
+        builder().shared_size_given = given is not None
+        on_each_thread(self.block, body)
+        if given is not None:
+            if buffer.size > given:
+                raise TileError(
+                    f"smem={given:,} is too small: the kernel's tensors take {buffer.size:,} bytes "
+                    "of shared memory; leave `smem` out to have it worked out"
+                )
+            buffer.size = given
+
+
+class _Binder:
+    def __init__(self, signature: Signature) -> None:
+        self.signature, self.launch = signature, signature.launch
+        self.bound: dict[int, Parameter] = {}
+        self.integers: dict[int, Tile] = {}
+
+    def parameter(self, position: int) -> Parameter:
+        if position in self.bound:
+            return self.bound[position]
+        own, argument = self.signature.runtime[position], self.signature.argument(position)
+        span = self.signature.syntax.source.span(own.node)
+        if isinstance(argument, ArrayInfo):
+            return Parameter(own.name, argument.dtype, len(argument.shape), span=span)
+        return Parameter(own.name, index.name, span=span)
+
+    def filled(self, template: Template) -> Any:
+        match template:
+            case Fixed():
+                return template.value
+            case Passed():
+                return self.plain(template.position)
+            case PassedInt():
+                if template.position not in self.integers:
+                    self.integers[template.position] = self.integer(template)
+                return self.integers[template.position]
+            case PassedPointer():
+                return self.pointer(template)
+            case Compound(kind, names, pieces):
+                items = tuple(map(self.filled, pieces))
+                if issubclass(kind, tuple):
+                    return getattr(kind, "_make", tuple)(items)
+                return built(kind, names, items)
+
+    def plain(self, position: int) -> Any:
+        signature = self.signature
+        own = signature.runtime[position]
+        with signature.frame.at(own.node):
+            bind = signature.array if signature.is_array(position, own) else signature.scalar
+            self.bound[position] = bind(position, own)
+        value = signature.scope.values[own.name]
+        return as_tensor(value) if isinstance(value, Array) else value
+
+    def integer(self, template: PassedInt) -> Tile:
+        expr = ("scalar", template.position)
+        value = Input(index, self.signature.runtime[template.position].name, expr)
+        low, high = index.limits
+        if self.launch.observe(("le", ("abs", expr), i32.limits[1])):
+            low, high = -i32.limits[1], i32.limits[1]
+        low = 0 if self.launch.observe(("le", 0, expr)) else low
+        reason = f"{value.name} is marked dynamic, with divisibility {template.divisibility}"
+        value.fact = Fact(low, high, template.divisibility, reason)
+        self.launch.unobserved.add(value)
+        return Tile(value)
+
+    def pointer(self, template: PassedPointer) -> MemoryPointer:
+        position, assumed = template.position, template.assumed_align
+        name = self.signature.runtime[position].name
+        address = Input(index, name, ("add", ("address", position), ("scalar", position + 1)))
+        align = max(template.dtype.size, min(assumed or 1, ALIGNMENT))
+        promise = f"has assumed_align={assumed}" if assumed else "declares no alignment"
+        address.fact = Fact(0, 1 << 62, align, f"'{name}' {promise}")
+        if assumed:
+            self.launch.unobserved.add(address)
+        return MemoryPointer(template.dtype, (name,), address)
