@@ -13,12 +13,15 @@ from tilec.ir.numbers import constant
 from tilec.ir.types import UNSIGNED, DType, bool_
 from tilec.isa.arithmetic import add, and_, eq, mul, or_, select, shl, shr
 from tilec.isa.conversion import bits, convert
-from tilec.isa.memory import Buffer, shared_address
+from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer, shared_address
+from tilec.layout import Swizzle
 from tilec.layout.scalars import add as add_coordinates
+from tilec.layout.scalars import is_multiple
 from tilec.lowering.team import ZERO
 from tilec.ops.promotion import to_index
-from tilec.ops.tile import KernelObject
+from tilec.ops.tile import KernelObject, Tile
 from tilec.threads import transfers
+from tilec.threads.addresses import address_in
 from tilec.threads.cells import Cell, read_cells, write_cells
 from tilec.threads.transfers import Memory, Place
 from tilec_runtime.errors import TileError
@@ -46,6 +49,12 @@ class Pointer(KernelObject):
     def memspace(self) -> AddressSpace:
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        return f"pointer<{self.memspace.value} {self.dtype}>"
+
+    def __sub__(self, offset: Any) -> Self:
+        return self.__add__(-offset)
+
     def __add__(self, offset: Any) -> Self:
         raise NotImplementedError
 
@@ -65,7 +74,7 @@ class Pointer(KernelObject):
         raise TileError("a tensor's elements can be written only inside a kernel")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MemoryPointer(Pointer):
     """In a kernel, into global or shared memory."""
 
@@ -73,6 +82,8 @@ class MemoryPointer(Pointer):
     memory: Memory
     address: Value
     """In bytes."""
+    unit: int = MAX_ACCESS_BYTES
+    """The size of the narrowest elements that it was widened from, which is all its alignment."""
 
     @staticmethod
     def to_buffer(dtype: DType, buffer: Buffer) -> MemoryPointer:
@@ -87,7 +98,14 @@ class MemoryPointer(Pointer):
         return replace(self, address=add(self.address, step))
 
     def recast(self, dtype: DType) -> Self:
-        return replace(self, dtype=dtype)
+        widens = dtype.size > self.dtype.size
+        return replace(
+            self, dtype=dtype, unit=min(self.unit, self.dtype.size) if widens else self.unit
+        )
+
+    def toint(self) -> Tile:
+        """The address, in bytes."""
+        return Tile(address_in(self.memory, self.address))
 
     def places(self, offsets: Sequence[Offset], enabled: Sequence[Value]) -> list[Place]:
         # An instruction's own offset has 32 bits.
@@ -98,7 +116,9 @@ class MemoryPointer(Pointer):
         ]
 
     def read(self, offsets: Sequence[Offset], enabled: Sequence[Value], widest: int) -> list[Value]:
-        return transfers.read(self.dtype, self.memory, self.places(offsets, enabled), widest)
+        return transfers.read(
+            self.dtype, self.memory, self.places(offsets, enabled), widest, self.unit
+        )
 
     def write(
         self,
@@ -107,10 +127,32 @@ class MemoryPointer(Pointer):
         values: Sequence[Value],
         widest: int,
     ) -> None:
-        transfers.write(self.memory, self.places(offsets, enabled), values, widest)
+        transfers.write(self.memory, self.places(offsets, enabled), values, widest, self.unit)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
+class SwizzledPointer(Pointer):
+    """A pointer that waits for `make_tensor`, which puts the swizzle into the tensor's layout."""
+
+    dtype: DType
+    base: Pointer
+    swizzle: Swizzle
+    start: Any = 0
+
+    @property
+    def memspace(self) -> AddressSpace:
+        return self.base.memspace
+
+    def __add__(self, offset: Any) -> Self:
+        return replace(self, start=self.start + offset)
+
+    def recast(self, dtype: DType) -> Self:
+        if dtype.size != self.dtype.size:
+            raise TileError(f"{self.swizzle} counts in {self.dtype}; recast before swizzling")
+        return replace(self, dtype=dtype, base=self.base.recast(dtype))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class RegisterPointer(Pointer):
     """Into a fragment. A run-time index chooses among all its registers, so it never spills."""
 
@@ -136,8 +178,9 @@ class RegisterPointer(Pointer):
         if bool_ in (dtype, self.dtype) and dtype is not self.dtype:
             raise TileError("a fragment of bools has no bits to recast")
         start = self.start * self.dtype.bits
-        if isinstance(start, int) and start % dtype.bits:
-            raise TileError(f"a {dtype} cannot start {start} bits into a fragment")
+        if not is_multiple(start, dtype.bits):
+            where = start if isinstance(start, int) else f"a multiple of {start.divisibility}"
+            raise TileError(f"a {dtype} cannot start {where} bits into a fragment")
         return replace(self, dtype=dtype, start=start // dtype.bits)
 
     @property

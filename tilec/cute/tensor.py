@@ -9,15 +9,25 @@ from itertools import product
 from typing import Any
 
 from tilec.cute.pointer import AddressSpace, MemoryPointer, Offset, Origin, Pointer
+from tilec.cute.values import TensorSSA, check_matching, has_elements, static_extents
 from tilec.ir.nodes import Value
-from tilec.ir.types import DType
+from tilec.ir.types import DType, bool_
 from tilec.isa.memory import MAX_ACCESS_BYTES
-from tilec.layout import ComposedLayout, Layout, LayoutHolder, Swizzle, leaves, slice_and_offset
-from tilec.layout.tuples import as_coord, has_none
+from tilec.layout import (
+    ComposedLayout,
+    Layout,
+    LayoutHolder,
+    Swizzle,
+    congruent,
+    leaves,
+    slice_and_offset,
+)
+from tilec.layout.tuples import Tree, as_coord, has_none, show
 from tilec.limits import MAX_UNROLL
-from tilec.lowering.team import TRUE
-from tilec.ops.promotion import category, kind_of, to_value
+from tilec.lowering.team import TRUE, all_of
+from tilec.ops.promotion import category, kind_of, to_index, to_value
 from tilec.ops.tile import Array, KernelObject, Tile, describe, static_int
+from tilec.threads.predicates import below
 from tilec_runtime.errors import TileError
 
 
@@ -74,10 +84,35 @@ class Tensor(LayoutHolder, KernelObject):
     def __setitem__(self, coord: Any, value: Any) -> None:
         coord = as_coord(coord)
         if has_none(coord):
-            self[coord].store(value)
+            part = self[coord]
+            (part.store if has_elements(value) else part.fill)(value)
             return
         data = [element(value, self.element_type)]
         self.pointer.write([_offset(self._layout(coord))], [TRUE], data, MAX_ACCESS_BYTES)
+
+    def __lt__(self, shape: Tree) -> TensorSSA:
+        """For each of an identity tensor's coordinates, whether every component is less."""
+        if not isinstance(self.iterator, Origin):
+            raise TileError(f"only an identity tensor compares with a shape; load() {self} first")
+        extents = static_extents(self.shape)
+        _check_count(self._layout, math.prod(leaves(extents)))
+        tests = [elem_less(self[at], shape) for at in range(math.prod(leaves(extents)))]
+        return TensorSSA.of([to_value(test, bool_) for test in tests], extents)
+
+    def load(self) -> TensorSSA:
+        """The elements' present values."""
+        return TensorSSA.of(self.read_all(), self.shape)
+
+    def store(self, data: Any) -> None:
+        """Writes values of the same shape. They convert within their category."""
+        if not has_elements(data):
+            raise TileError(f"store takes a thread's values, not {describe(data)}; see also fill")
+        check_matching(data, self)
+        self.write_all([element(Tile(value), self.element_type) for value in data.read_all()])
+
+    def fill(self, value: Any) -> None:
+        """Writes one scalar to every element."""
+        self.write_all([element(value, self.element_type)] * len(self.offsets()))
 
     def offsets(self) -> list[Offset]:
         """Those of all elements, in the order of the tensor's indices."""
@@ -123,6 +158,24 @@ def as_tensor(value: Any) -> Tensor:
     return value
 
 
+for _name in ("iterator", "layout", "stride", "element_type", "memspace"):
+    setattr(Array, _name, property(lambda array, name=_name: getattr(as_tensor(array), name)))  # type: ignore[misc]
+
+
+def elem_less(lhs: Tree, rhs: Tree) -> Any:
+    """Whether every component of a coordinate is less than that of a shape."""
+    if isinstance(lhs, Tensor):
+        return lhs < rhs
+    if not congruent(lhs, rhs):
+        raise TileError(f"the coordinate {show(lhs)} is not nested as the shape {show(rhs)} is")
+    pairs = list(zip(leaves(lhs), leaves(rhs), strict=True))
+    if all(isinstance(part, int) for pair in pairs for part in pair):
+        return all(a < b for a, b in pairs)
+    return Tile(
+        all_of(below(to_index(a, "a coordinate"), to_index(b, "an extent")) for a, b in pairs)
+    )
+
+
 def _scalar(value: Value) -> Any:
     return Tile(value) if value.number is None else value.number
 
@@ -135,14 +188,18 @@ def _offset(offset: Any) -> Offset:
     return Offset(0, offset) if isinstance(offset, int) else Offset(offset, 0)
 
 
+def _check_count(layout: Layout | ComposedLayout, count: int) -> None:
+    if count > MAX_UNROLL:
+        raise TileError(f"one thread cannot hold {layout}, which has over {MAX_UNROLL} elements")
+
+
 def _offsets(layout: Layout | ComposedLayout) -> list[Offset]:
     if isinstance(layout, ComposedLayout):
         return [_through(layout, offset) for offset in _offsets(layout.outer)]
     extents = [
         static_int(n, "the size of a thread's part of a tensor") for n in leaves(layout.shape)
     ]
-    if math.prod(extents) > MAX_UNROLL:
-        raise TileError(f"one thread cannot hold {layout}, which has over {MAX_UNROLL} elements")
+    _check_count(layout, math.prod(extents))
     strides, found = leaves(layout.stride), []
     for steps in product(*map(range, reversed(extents))):
         terms = [stride * step for stride, step in zip(strides, steps[::-1], strict=True) if step]

@@ -26,6 +26,11 @@ class DType:
         return max(self.bits // 8, 1)
 
     @property
+    def width(self) -> int:
+        """`bits`, as CuTe DSL spells it."""
+        return self.bits
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "float"
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilec.ir.nodes import Value
-from tilec.ir.types import DType, bool_, u8
+from tilec.ir.types import UNSIGNED, DType, bool_, u8
 from tilec.isa import memory
-from tilec.isa.conversion import join, register
+from tilec.isa.arithmetic import select
+from tilec.isa.conversion import join, register, repack
 from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
 from tilec.lowering.protocol import Lowering
 from tilec.numerics.casts import convert_any
@@ -59,20 +60,35 @@ def _step_options(places: Sequence[Place], where: Memory, effect: str) -> dict[s
     return {"shared": True} if isinstance(where, Buffer) else {"aligned": aligned, effect: where}
 
 
-def read(dtype: DType, where: Memory, places: Sequence[Place], widest: int) -> list[Value]:
-    """The elements, with zero for those that are not enabled."""
-    stored = u8 if dtype is bool_ else dtype
+def _pieces(places: Sequence[Place], dtype: DType, unit: int) -> tuple[list[Place], DType]:
+    """An element that may be misaligned, being recast from narrower ones, moves in pieces."""
+    size = math.gcd(dtype.size, *(place.address.fact.divisor for place in places))
+    size = max(size, min(unit, dtype.size))
+    steps = range(0, dtype.size, size)
+    pieces = [place._replace(offset=place.offset + at) for place in places for at in steps]
+    return pieces, dtype if size == dtype.size else UNSIGNED[size * 8]
+
+
+def read(
+    dtype: DType, where: Memory, places: Sequence[Place], widest: int, unit: int = MAX_ACCESS_BYTES
+) -> list[Value]:
+    """The elements, with zero for those that are not enabled.
+
+    Without proof, an address is taken to be a multiple of `unit` or of the element's size.
+    """
 
     def recipe(lowering: Lowering, *operands: Value) -> list[Value]:
-        own, found = lowered(places, operands), {}
-        for run in runs(own, dtype.size, widest):
+        own, piece = _pieces(lowered(places, operands), dtype, unit)
+        stored, found = u8 if dtype is bool_ else piece, {}
+        for run in runs(own, piece.size, widest):
             address, offset, enabled = own[run[0]]
-            width = len(run) * dtype.size
+            width = len(run) * piece.size
             row = memory.load(
                 stored, address, enabled, memory=where, width=width, offsets=(offset,)
             )
-            found.update({at: register(convert_any(row, dtype), i) for i, at in enumerate(run)})
-        return [found[at] for at in range(len(places))]
+            found.update({at: register(convert_any(row, piece), i) for i, at in enumerate(run)})
+        values = [found[at] for at in range(len(own))]
+        return values if piece is dtype else [repack(join(values), dtype)]
 
     options = _step_options(places, where, "reads")
     return step(
@@ -80,15 +96,34 @@ def read(dtype: DType, where: Memory, places: Sequence[Place], widest: int) -> l
     )
 
 
-def write(where: Memory, places: Sequence[Place], values: Sequence[Value], widest: int) -> None:
+def overlaid(enabled: Value, loaded: Value, old: Value) -> Value:
+    """What `read` gave if it was enabled, and otherwise `old`. That is free if `old` is zero."""
+
+    def recipe(lowering: Lowering, on: Value, new: Value, kept: Value) -> list[Value]:
+        is_zero = kept.number == 0 and math.copysign(1, kept.number) > 0
+        return [new if is_zero else select(on, new, kept)]
+
+    return step("overlaid", recipe, [enabled, loaded, old], [old.dtype], essential=False)[0]
+
+
+def write(
+    where: Memory,
+    places: Sequence[Place],
+    values: Sequence[Value],
+    widest: int,
+    unit: int = MAX_ACCESS_BYTES,
+) -> None:
     dtype = values[0].dtype
 
     def recipe(lowering: Lowering, *operands: Value) -> None:
-        own, data = lowered(places, operands), operands[2 * len(places) :]
-        for run in runs(own, dtype.size, widest):
+        own, piece = _pieces(lowered(places, operands), dtype, unit)
+        data: Sequence[Value] = operands[2 * len(places) :]
+        if piece is not dtype:
+            data = [register(repack(join(data), piece), at) for at in range(len(own))]
+        for run in runs(own, piece.size, widest):
             address, offset, enabled = own[run[0]]
-            row = convert_any(join([data[at] for at in run]), u8 if dtype is bool_ else dtype)
-            width = len(run) * dtype.size
+            row = convert_any(join([data[at] for at in run]), u8 if dtype is bool_ else piece)
+            width = len(run) * piece.size
             memory.store(row, address, enabled, memory=where, width=width, offsets=(offset,))
 
     step("write", recipe, [*_operands(places), *values], **_step_options(places, where, "writes"))
