@@ -64,6 +64,14 @@ def test_too_many_registers(arch, tile, hints):
     check_loop(tile=(*shape, 16), **hints)
 
 
+@pytest.mark.parametrize(("tile", "hints"), [((256, 208), {}), ((256, 192), {"warps": 16})])
+def test_an_accumulator_that_would_spill_is_refused(monkeypatch, tile, hints):
+    use_arch(monkeypatch, "sm_90a")
+    message, (shape,) = refusal(tile=(*tile, 16), **hints)
+    assert "registers" in message
+    check_loop(tile=(*shape, 16), **hints)
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_86"])
 @pytest.mark.parametrize(
     ("depth", "options"), [(512, {}), (160, {"stages": 8}), (1024, {"computed": "b"})]
@@ -77,6 +85,6 @@ def test_too_much_shared_memory(device, monkeypatch, target, depth, options):
 
 def test_the_advice_keeps_an_extent_that_the_data_sets():
     attention = tilec.from_file(Path(__file__).parents[2] / "examples" / "attention.tile").attention
-    advice = "(1, 1, 128, 128) and (1, 1, 128, 128) would fit"
+    advice = "tiles of shape (1, 1, 128, 128) would fit"
     with pytest.raises(tilec.TileError, match=re.escape(advice)):
         attention.compile(arch="sm_80", BM=64, BN=256)

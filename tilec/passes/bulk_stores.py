@@ -41,12 +41,19 @@ def use_bulk_stores(
             if any(aliasing.may_alias(name, a) for a in op.attrs["array"])
         )
         loops = [o for o in slicer.enclosing(op) if isinstance(o.kind, Control) and o.kind.repeats]
+        repeats = not all(loop.attrs.get("blocks") for loop in loops)
+        # On the grid of tiles, a negative origin puts all of a tile outside, and two runs of the
+        # store can meet only where one warp makes both.
+        on_grid = all(
+            window.origin.fact.divisor % window.size == 0
+            for window, edges in zip(view.windows, view.edges, strict=True)
+            if repeats or edges.start
+        )
         inner = patches.tile.order[0]
         if (
             others == 1
             and op.attrs.get("allow_tma", True)
-            and all(loop.attrs.get("blocks") for loop in loops)
-            and not any(edges.start for edges in view.edges)
+            and on_grid
             # TMA writes whole 16-byte cells, even past the end of a row.
             and (
                 not view.edges[inner].end
@@ -54,4 +61,12 @@ def use_bulk_stores(
             )
             and can_describe(view, patches.tile.order, launch, op.span)
         ):
-            op.kind, op.attrs = BULK_STORE, {**op.attrs, "patches": patches, "_buffer": buffer}
+            op.kind = BULK_STORE
+            op.attrs = {**op.attrs, "patches": patches, "repeats": repeats, "_buffer": buffer}
+
+
+def store_without_buffers(body: Region, layouts: dict[Value, Distribution]) -> None:
+    """Stores each tile in the layout that it has, since a better one would take shared memory."""
+    for op in body.walk():
+        if op.kind is STORE and not op.attrs["layout"] and op.operands[-1] in layouts:
+            op.attrs = {**op.attrs, "layout": layouts[op.operands[-1]]}

@@ -1,27 +1,29 @@
-"""Chooses how each product is computed, and sends the loads that feed it through rings."""
+"""Chooses how each product is computed, and puts its operands where its engine reads them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilec.analysis.aliasing import Aliasing
 from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.slices import Slicer
 from tilec.ir.builder import emit
-from tilec.ir.control import FOR, Control
+from tilec.ir.control import Control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.kernel import KernelIR
 from tilec.ir.nodes import Op, Region, Value
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import Shape, Type, f32, index
 from tilec.isa.threads import WARP, WARPGROUP
-from tilec.lowering.protocol import Reader, TileOp
-from tilec.ops.creation import BLOCK_ID
+from tilec.lowering.protocol import TileOp
 from tilec.ops.mma import MMA
 from tilec.ops.shapes import traced
+from tilec.passes.divergence import is_per_thread
+from tilec.passes.fetches import FetchPlan, works_lane_by_lane
 from tilec.target import Target
+from tilec.tensorcore.budget import even_share, register_budget
 from tilec.tensorcore.engines import (
     WARPGROUP_ROWS,
     Engine,
@@ -34,15 +36,12 @@ from tilec.tensorcore.engines import (
     warp_grid,
 )
 from tilec.tensorcore.products import PRODUCT, InShared, stage
-from tilec.tensorcore.rings import FETCH, Piece, Ring
+from tilec.tensorcore.rings import FETCH, READ, Piece, Ring
 from tilec.tensorcore.shared_tile import SharedTile
-from tilec.tensorcore.tma import can_describe
 from tilec_runtime.errors import TileError
 
-_FILE_REGISTERS = 65536
-_WORKING_REGISTERS = 40
-"""What a thread needs beside its accumulators, and what a producer's thread needs."""
-_MAX_REGISTERS = 248
+_WORKING_REGISTERS = 26
+"""What a thread needs beside its tiles. With 24, ptxas spills a plain loop."""
 _LONE_ACCUMULATOR = 160
 _FP8_CAPABILITY = 89
 _MULTIPROCESSORS = 132
@@ -60,6 +59,10 @@ class Staging:
     """The computed operands that pass through shared memory, each with its shape and `k` axis."""
     reads_own_writes: bool = False
     """Whether a block uses what it reads from an array that the kernel writes."""
+    may_spin: bool = False
+    """Whether a block may wait for another, so that no ring or turn may tie two together."""
+    computes_from_rings: bool = False
+    """Whether some piece of a ring is read into registers whole, leaving few to spare."""
 
     @property
     def specialized(self) -> bool:
@@ -73,6 +76,7 @@ def choose_engines(
     launch: LaunchFacts,
     target: Target,
     fixed_threads: int | None,
+    rings: bool,
 ) -> tuple[Region, Staging]:
     problems = {op: _problem(op, target) for op in kernel.body.walk() if op.kind is MMA}
     if not problems:
@@ -82,19 +86,63 @@ def choose_engines(
     later = _after(problems, kernel.body)
     whole_rows = any(traced(op.operands[0])[0].op in later for op in problems)
 
-    def plan(threads: int) -> _Chooser:
+    doubled = _added_apart(kernel.body)
+
+    def plan(threads: int) -> FetchPlan:
         engines = {op: _engine(p, threads, target, whole_rows) for op, p in problems.items()}
         for op, engine in engines.items():
             if isinstance(engine, WarpgroupMma) and _needs_promotion(op):
                 engine = engines[op] = PromotingMma(engine.problem, threads, engine.warps)
-            _check_registers(op, engine, target, fixed_threads)
-        return _Chooser(kernel.body, engines, aliasing, launch)
+            _check_registers(op, engine, target, fixed_threads, op in doubled)
+            if not rings and _operand_registers(engine) > _spare_registers(engine, op in doubled):
+                raise TileError("the operands of this product do not fit in registers", op.span)
+        fetches = FetchPlan(kernel.body, engines, aliasing, launch)
+        if rings:
+            fetches.fill()
+        return fetches
 
-    chooser, teams = plan(threads), 1
-    if not fixed_threads and chooser.is_all_tma() and _suits_two_teams(kernel, problems, launch):
-        chooser, threads, teams = plan(WARPGROUP), WARPGROUP, 2
-    body, rings = chooser.run(kernel.body), list(chooser.rings.values())
-    return body, Staging(threads, rings, teams, chooser.staged, _reads_own_writes(kernel, aliasing))
+    fetches, teams, may_spin = plan(threads), 1, _may_spin(kernel.body, aliasing)
+    if (
+        not (fixed_threads or may_spin)
+        and fetches.is_all_tma()
+        and _suits_one_warpgroup(problems, doubled)
+        and takes_many_waves(kernel, launch)
+    ):
+        fetches, threads, teams = plan(WARPGROUP), WARPGROUP, 2
+    feeder = _Feeder(fetches)
+    body, rereads = feeder.run(kernel.body), _reads_own_writes(kernel, aliasing)
+    return body, Staging(
+        threads, fetches.rings, teams, feeder.staged, rereads, may_spin, bool(fetches.raw)
+    )
+
+
+def _may_spin(body: Region, aliasing: Aliasing) -> bool:
+    ops = list(body.walk())
+    if any(
+        is_per_thread(op) or (isinstance(op.kind, TileOp) and op.kind.publishes(op)) for op in ops
+    ):
+        return True
+    loops = [op for op in ops if isinstance(op.kind, Control) and op.kind.repeats]
+    deciding = (item for item in Slicer(body).needed_for(loops) if isinstance(item, Op))
+    effects = (effect for op in deciding for effect in op.effects)
+    return any(e.space == "global" and not aliasing.is_constant(e.target) for e in effects)
+
+
+def _added_apart(body: Region) -> set[Op]:
+    """The products from zero that a loop adds to a tile of their shape, which stays live too."""
+    found = set()
+    for loop in (op for op in body.walk() if isinstance(op.kind, Control) and op.kind.repeats):
+        for flow in loop.kind.flows(loop):
+            seen, pending = set(), [flow.sources[-1]]
+            while pending:
+                value = pending.pop()
+                if value not in seen and value.op and isinstance(value.op.kind, Elementwise):
+                    pending += value.op.operands
+                seen.add(value)
+            if flow.targets[-1] in seen:
+                products = (op for value in seen if (op := value.made_by(MMA)))
+                found |= {op for op in products if op.operands[2].number == 0}
+    return found
 
 
 def _reads_own_writes(kernel: KernelIR, aliasing: Aliasing) -> bool:
@@ -107,14 +155,13 @@ def _needs_promotion(op: Op) -> bool:
     return a.dtype.is_float and a.dtype.bits == 8 and not op.attrs["fast"] and c.number != 0
 
 
-def _suits_two_teams(kernel: KernelIR, problems: dict[Op, Problem], launch: LaunchFacts) -> bool:
+def _suits_one_warpgroup(problems: dict[Op, Problem], doubled: set[Op]) -> bool:
     """Whether one warpgroup can hold all accumulators, and keep the tensor cores busy alone."""
-    registers = sum(WarpgroupMma(p, WARPGROUP, (4, 1)).layout.registers for p in problems.values())
-    return (
-        registers <= _LONE_ACCUMULATOR
-        and not any(map(_needs_promotion, problems))
-        and takes_many_waves(kernel, launch)
+    registers = sum(
+        _accumulator_registers(WarpgroupMma(problem, WARPGROUP, (4, 1)), op in doubled)
+        for op, problem in problems.items()
     )
+    return registers <= _LONE_ACCUMULATOR and not any(map(_needs_promotion, problems))
 
 
 def takes_many_waves(kernel: KernelIR, launch: LaunchFacts) -> bool:
@@ -176,18 +223,32 @@ def _engine(problem: Problem, threads: int, target: Target, whole_rows: bool) ->
     return Plain(problem, threads)
 
 
-def _accumulator_fits(engine: Engine) -> bool:
-    producer = WARPGROUP * _WORKING_REGISTERS if engine.asynchronous else 0
-    available = min((_FILE_REGISTERS - producer) // engine.threads, _MAX_REGISTERS)
-    return _accumulator_registers(engine) + _WORKING_REGISTERS // 2 <= available
+def _spare_registers(engine: Engine, doubled: bool) -> int:
+    """What a thread has left after its accumulator and its working registers."""
+    threads = engine.threads
+    available = register_budget(threads).consumer if engine.asynchronous else even_share(threads)
+    return available - _WORKING_REGISTERS - _accumulator_registers(engine, doubled)
 
 
-def _accumulator_registers(engine: Engine) -> int:
-    return engine.layout.registers * engine.problem.accumulator.size // 4
+def _accumulator_registers(engine: Engine, doubled: bool) -> int:
+    """Other engines finish a few results at a time, so only `wgmma` needs all of a second tile."""
+    copies = 2 if doubled and engine.stays_in_flight else 1
+    return copies * engine.layout.registers * engine.problem.accumulator.size // 4
 
 
-def _check_registers(op: Op, engine: Engine, target: Target, fixed_threads: int | None) -> None:
-    if _accumulator_fits(engine):
+def _operand_registers(engine: Engine) -> int:
+    """What the operands take on their way from global memory, if no ring brings them."""
+    problem, elements = engine.problem, 0
+    for side in (0, 1):
+        layout, size = engine.operand_layout(side), math.prod(problem.operand_shape(side))
+        elements += layout.registers if layout else size // engine.threads
+    return elements * problem.item // 4
+
+
+def _check_registers(
+    op: Op, engine: Engine, target: Target, fixed_threads: int | None, doubled: bool
+) -> None:
+    if _spare_registers(engine, doubled) >= 0:
         return
     problem = engine.problem
     shape = list(problem.shape)
@@ -198,144 +259,85 @@ def _check_registers(op: Op, engine: Engine, target: Target, fixed_threads: int 
             else shape.index(max(shape[:-2]))
         )
         shape[largest] = -(-shape[largest] // 2)
-        smaller = Problem(
-            problem.dtypes, problem.accumulator, tuple(shape[:-2]), shape[-2], shape[-1], problem.k
-        )
+        smaller = replace(problem, batch=tuple(shape[:-2]), m=shape[-2], n=shape[-1])
         threads = fixed_threads or _threads_for(smaller, target)
-        if _accumulator_fits(_engine(smaller, threads, target, False)):
+        if _spare_registers(_engine(smaller, threads, target, False), doubled) >= 0:
             break
+    apart = doubled and _spare_registers(engine, False) >= 0
     raise TileError(
-        f"an accumulator of type {op.result.type} takes {_accumulator_registers(engine)} registers "
-        f"in each of {engine.threads} threads, which leaves too few to work with; "
+        f"an accumulator of type {op.result.type}{', with the product beside it,' * apart} takes "
+        f"{_accumulator_registers(engine, doubled)} registers in each of {engine.threads} threads, "
+        f"which leaves too few to work with; {'write acc = mma(x, y, acc), or else ' * apart}"
         f"a tile of shape {tuple(shape)} would fit",
         op.span,
     )
 
 
-class _Chooser(Rewriter):
-    def __init__(
-        self, body: Region, engines: dict[Op, Engine], aliasing: Aliasing, launch: LaunchFacts
-    ) -> None:
+def _invariant_slice(value: Value, loop: Op) -> list[Op] | None:
+    """The ops in a loop that make a value, if they make the same in every iteration."""
+    needed, ops = {value}, []
+    for op in reversed(list(loop.walk())):
+        params = (param for region in op.regions for param in region.params)
+        if needed.intersection((*op.results, *params)):
+            if not works_lane_by_lane(op):
+                return None
+            needed.update(op.operands)
+            ops.append(op)
+    return ops[::-1]
+
+
+class _Feeder(Rewriter):
+    """Gives each product its engine, and its operands in registers or in shared memory."""
+
+    def __init__(self, plan: FetchPlan) -> None:
         super().__init__()
-        self.engines, self.aliasing, self.launch = engines, aliasing, launch
-        self.slicer = Slicer(body)
-        self.specialized = any(engine.asynchronous for engine in engines.values())
-        self.rings: dict[object, Ring] = {}
-        self.fetched: dict[tuple[Op, int], tuple[Piece, Sequence[int | None]]] = {}
+        self.plan = plan
         self.addresses: dict[Piece, Value] = {}
         self.staged: list[tuple[InShared, Shape, int]] = []
-        self.pieces: dict[Op | None, list[Piece]] = {}
-        self.regions = {
-            op: region for o in body.walk() for region in o.regions for op in region.ops
-        }
-        for op in engines:
-            for side in (0, 1):
-                self.plan_fetch(op, side)
-
-    def is_all_tma(self) -> bool:
-        """Whether TMA brings both operands of every product."""
-        pieces = [piece for piece, _ in self.fetched.values()]
-        return len(pieces) == 2 * len(self.engines) and all(piece.by_tma for piece in pieces)
-
-    def may_run_ahead(self, load: Op) -> bool:
-        """Whether a load needs no result of the products, and passes no store that could alias."""
-        loop = self.slicer.parents.get(load)
-        needed = self.slicer.needed_for([load])
-        if not self.specialized:
-            # Its reader runs it some iterations early, which takes a counter and no carried value.
-            if (
-                loop is None
-                or loop.kind is not FOR
-                or any(isinstance(op.kind, Control) for op in loop.regions[0].ops)
-            ):
-                return False
-            own = set(loop.regions[0].ops)
-            needed = {item for item in needed if isinstance(item, Op) and item in own}
-            carried = set(loop.regions[0].params[1:])
-            if any(carried.intersection(op.operands) for op in needed if isinstance(op, Op)):
-                return False
-        return all(self.is_independent(item) for item in needed if isinstance(item, Op))
-
-    def is_independent(self, op: Op) -> bool:
-        kind = op.kind
-        if isinstance(kind, Reader):
-            return all(self.aliasing.is_constant(effect.target) for effect in op.effects)
-        return (
-            isinstance(kind, Elementwise | Control)
-            or kind is BLOCK_ID
-            or (isinstance(kind, TileOp) and kind.rebuildable)
-        )
-
-    def plan_fetch(self, op: Op, side: int) -> None:
-        engine, (source, axes) = self.engines[op], traced(op.operands[side])
-        load, k = source.op, engine.problem.k_axis(side)
-        if load is None or not isinstance(load.kind, Reader) or not load.kind.zero_fills(load):
-            return
-        inner, free = axes[k], axes[2 * engine.problem.rows + 1 - k]
-        if (
-            load.attrs.get("layout")
-            or engine.asynchronous != self.specialized
-            or inner is None
-            or free is None
-        ):
-            return
-        if not self.may_run_ahead(load):
-            return
-        fastest = load.kind.fastest_axes(load)
-        order = [axis for axis in fastest if axis in (inner, free)]
-        if not engine.reads_across_k():
-            order = [inner, free]
-        order += [axis for axis in fastest if axis not in order]
-        reach = dict(zip(axes, engine.shared_shape(side), strict=True))
-        tile = SharedTile.holding(
-            source.dtype, tuple(reach.get(a, 1) for a in range(len(source.shape))), order
-        )
-        piece = next((piece for piece in self.pieces.get(load, ()) if piece.tile == tile), None)
-        if piece is None:
-            view = load.kind.view(load) if load.attrs.get("allow_tma", True) else None
-            by_tma = (
-                self.specialized
-                and view is not None
-                and can_describe(view, order, self.launch, load.span)
-            )
-            ring = self.ring_for(load, op)
-            whole_k = view is not None and view.origins[inner].number is not None
-            piece = ring.add(tile, load, free if ring.repeats and whole_k else inner, by_tma)
-            self.pieces.setdefault(load, []).append(piece)
-        self.fetched[op, side] = piece, axes
-
-    def ring_for(self, load: Op, product: Op) -> Ring:
-        """Loads that are made together and used together share their slots and barriers."""
-        key = self.regions.get(load), product if self.specialized else None
-        if key not in self.rings:
-            name = f"ring{len(self.rings)}"
-            self.rings[key] = Ring.make(
-                name, load.span, self.slicer.in_loop(load), self.specialized
-            )
-        return self.rings[key]
+        self.early: dict[Op, tuple[Value, InShared]] = {}
+        """For the products whose left operand is staged before their loop."""
+        self.hoists: dict[Op, list[tuple[Op, list[Op]]]] = {}
+        """For each such loop, those products and the ops in it that make their operands."""
+        for product, engine in plan.engines.items():
+            # Kept in registers all through a loop, a computed operand would crowd out the rest.
+            if plan.rings and engine.asynchronous and (product, 0) not in plan.operands:
+                for loop in reversed(plan.loops_around(product)):
+                    if (ops := _invariant_slice(product.operands[0], loop)) is not None:
+                        self.hoists.setdefault(loop, []).append((product, ops))
+                        break
 
     def rewrite(self, op: Op) -> Sequence[Value]:
-        for piece in self.pieces.get(op, ()):
+        for piece in self.plan.pieces.get(op, ()):
             self.addresses[piece] = emit(
                 FETCH, [self[x] for x in op.operands], Type(index), piece=piece
             )
+        if raw := self.plan.raw.get(op):
+            return [emit(READ, [self.addresses[raw]], op.result.type, piece=raw)]
+        for product, ops in self.hoists.get(op, ()):
+            self.inline(Region(ops=ops))
+            self.early[product] = self.stage(product, 0, self[product.operands[0]], lasting=True)
         if op.kind is not MMA:
             return self.copy(op)
-        engine, c = self.engines[op], self[op.operands[2]]
+        engine, c = self.plan.engines[op], self[op.operands[2]]
         (a, a_shared), (b, b_shared) = (self.operand(op, side) for side in (0, 1))
         return [emit(PRODUCT, [a, b, c], c.type, engine=engine, shared=(a_shared, b_shared))]
 
     def operand(self, op: Op, side: int) -> tuple[Value, InShared | None]:
-        engine, value = self.engines[op], self[op.operands[side]]
-        if (op, side) in self.fetched:
-            piece, axes = self.fetched[op, side]
+        if (op, side) in self.plan.operands:
+            piece, axes = self.plan.operands[op, side]
             return self.addresses[piece], InShared(piece.tile.viewed(axes), piece.ring.buffer)
-        if engine.operand_layout(side) is not None:
+        if side == 0 and op in self.early:
+            return self.early[op]
+        value = self[op.operands[side]]
+        if self.plan.engines[op].operand_layout(side) is not None:
             return value, None
-        order = list(reversed(range(len(value.shape))))
+        return self.stage(op, side, value, lasting=False)
+
+    def stage(self, op: Op, side: int, value: Value, lasting: bool) -> tuple[Value, InShared]:
+        engine, order = self.plan.engines[op], list(reversed(range(len(value.shape))))
         if side and not engine.reads_across_k():
             order[:2] = order[1::-1]
         tile = SharedTile.holding(value.dtype, engine.shared_shape(side), order)
-        address, shared = stage(value, tile, engine.asynchronous)
+        address, shared = stage(value, tile, engine.asynchronous, lasting)
         self.staged.append((shared, value.shape, engine.problem.k_axis(side)))
         return address, shared

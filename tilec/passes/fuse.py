@@ -1,26 +1,60 @@
-"""Fuses multiplies into the adds that use them, so that the simulator and the device agree."""
+"""Fuses multiplies and products into the adds that use them, alike on simulator and device."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
+from tilec.ir.builder import emit
+from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Op, Region, Value
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import f32, f64
 from tilec.isa.arithmetic import add, fma, fneg, mul, sub
+from tilec.ops.mma import MMA
 
 
 def fuse_multiply_adds(body: Region) -> Region:
-    return _Fusion(Counter(body.uses())).run(body)
+    return _Fusion(body).run(body)
+
+
+def _running_sums(body: Region) -> set[Value]:
+    """The tiles that come of products or loops. A bias is better added after the product."""
+    sums: set[Value] = set()
+    for op in body.walk():
+        follows = isinstance(op.kind, Elementwise) and sums.intersection(op.operands)
+        if follows or op.kind is MMA or op.regions:
+            params = (param for region in op.regions for param in region.params)
+            sums.update(value for value in (*op.results, *params) if value.shape)
+    return sums
 
 
 class _Fusion(Rewriter):
-    def __init__(self, uses: Counter[Value]) -> None:
+    def __init__(self, body: Region) -> None:
         super().__init__()
-        self.uses = uses
+        self.uses, self.sums = Counter(body.uses()), _running_sums(body)
+        self.regions = {op: r for owner in body.walk() for r in owner.regions for op in r.ops}
+
+    def accumulated(self, op: Op) -> Value | None:
+        """`acc + mma(a, b, 0)` as one product."""
+        for term, acc in (op.operands[::-1], op.operands):
+            product = term.made_by(MMA)
+            if (
+                product
+                and product.operands[2].number == 0
+                and self.uses[term] == 1
+                and acc in self.sums
+                and acc.type == term.type
+                and self.regions.get(product) is self.regions.get(op)
+            ):
+                # The add was exact, so fp8's running sum is not left to the tensor cores.
+                operands = [self[x] for x in (*product.operands[:2], acc)]
+                return emit(MMA, operands, term.type, fast=None)
+        return None
 
     def rewrite(self, op: Op) -> Sequence[Value]:
+        if op.kind is add and (total := self.accumulated(op)):
+            return [total]
         if op.kind in (add, sub) and op.result.dtype in (f32, f64):
             for side, operand in enumerate(op.operands):
                 product = operand.made_by(mul)

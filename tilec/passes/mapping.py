@@ -33,7 +33,7 @@ from tilec.numerics.integer import divide
 from tilec.ops.creation import BLOCK_ID
 from tilec.passes.divergence import is_per_thread
 from tilec.passes.engines import Staging, takes_many_waves
-from tilec.tensorcore.rings import FETCH
+from tilec.tensorcore.rings import FETCH, Ring
 from tilec_runtime.errors import TileError
 from tilec_runtime.plan import Check, Expr
 
@@ -111,7 +111,18 @@ def map_blocks(kernel: KernelIR, staging: Staging, launch: LaunchFacts) -> tuple
         if_else(
             lt(number, _count("blocks", count)) if team.teams > 1 else TRUE, lambda: run(number)
         )
-    return body, Mapping(team, ("cdiv", count, team.teams))
+    cluster = _manual_cluster(kernel, extents[0], launch)
+    return body, Mapping(team, ("cdiv", count, team.teams), cluster)
+
+
+def _manual_cluster(kernel: KernelIR, extent: Expr, launch: LaunchFacts) -> int:
+    """Per-thread code gets the clusters that it asks for, of neighbours along the first axis."""
+    size = kernel.hints.get("cluster", 1)
+    if size == 1 or not any(map(is_per_thread, kernel.body.walk())):
+        return 1
+    message = f"in clusters of {size}, the grid's first extent must be a multiple of {size}"
+    launch.promise(Check(("eq", ("mod", extent, size), 0), message, span=kernel.span))
+    return size
 
 
 def _stride_over(count: Value, order: _Order, team: Team, run: Callable[[Value], None]) -> None:
@@ -187,12 +198,15 @@ class _Order:
             return {op.attrs["axis"] for op in needed if isinstance(op, Op) and op.kind is BLOCK_ID}
 
         fetches = {op: axes_of(op) for op in kernel.body.walk() if op.kind is FETCH}
-        self.uneven = any(axes_of(*slicer.enclosing(op)) for op in fetches)
+        steering: dict[Ring, set[int]] = {op.attrs["piece"].ring: set() for op in fetches}
+        for op in fetches:  # the blocks of a cluster must go round a ring in step
+            steering[op.attrs["piece"].ring] |= axes_of(*slicer.enclosing(op))
+        self.uneven = any(steering.values())
         common = {
             axis: [
                 op.attrs["piece"]
                 for op, own in fetches.items()
-                if axis not in own and slicer.in_loop(op)
+                if axis not in own | steering[op.attrs["piece"].ring] and slicer.in_loop(op)
             ]
             for axis in range(3)
             if extents[axis] != 1
@@ -203,7 +217,7 @@ class _Order:
         self.banded = len(self.axes) > 1 and shared[self.axes[1]] > 0
         self.extents, self.units, self.cluster, self.ragged = extents, list(extents), 1, False
         pieces = [piece for piece in common[self.axes[0]] if piece.by_tma] if self.axes else []
-        wanted = kernel.hints.get("cluster")
+        wanted = 1 if staging.may_spin else kernel.hints.get("cluster")
         if pieces and not wanted:
             # In a single wave, a cluster's start-up costs what its shared loads save.
             wanted = CLUSTER if takes_many_waves(kernel, launch) else 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tilec.analysis.aliasing import Aliasing
 from tilec.analysis.host import LaunchFacts
@@ -14,7 +16,7 @@ from tilec.lowering.team import Team
 from tilec.passes.absence import mask_absent_lanes
 from tilec.passes.barriers import insert_barriers
 from tilec.passes.bounds import prove_bounds
-from tilec.passes.bulk_stores import use_bulk_stores
+from tilec.passes.bulk_stores import store_without_buffers, use_bulk_stores
 from tilec.passes.dead_code import remove_dead_code
 from tilec.passes.distribute import distribute
 from tilec.passes.engines import choose_engines
@@ -27,13 +29,14 @@ from tilec.passes.narrow import narrow_indices
 from tilec.passes.prefetch import prefetch_loads
 from tilec.passes.roles import join_roles, producer_team, split_roles
 from tilec.passes.rotate import delay_warp_products, delay_warpgroup_products
-from tilec.passes.shared_memory import allocate_shared_memory
+from tilec.passes.shared_memory import OutOfSharedMemory, allocate_shared_memory
 from tilec.passes.split_loops import split_loops
 from tilec.passes.support import check_support
 from tilec.passes.turns import alternate_warpgroups
 from tilec.passes.waits import place_waits
 from tilec.target import Target
 from tilec.tensorcore.products import is_asynchronous
+from tilec_runtime.errors import TileError
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,27 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     verify(body)
     tiles = replace(kernel, body=body)
 
-    body, staging = choose_engines(tiles, aliasing, launch, target, fixed_threads(tiles))
+    attempt = partial(_lower_tiles, tiles, aliasing, launch, target)
+    with suppress(OutOfSharedMemory):
+        return attempt(rings=True, bulk_stores=True)
+    try:
+        return attempt(rings=True, bulk_stores=False)
+    except OutOfSharedMemory:
+        if "stages" not in kernel.hints:
+            with suppress(TileError):  # the error about the rings has the better advice
+                return attempt(rings=False, bulk_stores=False)
+        raise
+
+
+def _lower_tiles(
+    tiles: KernelIR,
+    aliasing: Aliasing,
+    launch: LaunchFacts,
+    target: Target,
+    rings: bool,
+    bulk_stores: bool,
+) -> Lowered:
+    body, staging = choose_engines(tiles, aliasing, launch, target, fixed_threads(tiles), rings)
     remove_dead_code(body)
     body, mapping = map_blocks(replace(tiles, body=body), staging, launch)
     teams: tuple[Team, ...]
@@ -73,15 +96,17 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     for position, (body, team) in enumerate(zip(roles, teams, strict=True)):
         remove_dead_code(body)
         layouts = infer_layouts(body, team.threads)
-        if staging.specialized:
+        if staging.specialized and bulk_stores:
             use_bulk_stores(body, layouts, team, aliasing, launch)
-        body = distribute(body, layouts, team, aliasing, target)
+        elif staging.specialized:
+            store_without_buffers(body, layouts)
+        body = distribute(body, layouts, team, mapping.cluster, aliasing, launch, target)
         if staging.rings and not staging.specialized:
-            body = delay_warp_products(body)
+            body = body if staging.computes_from_rings else delay_warp_products(body)
             interleave_copies(body)
         remove_dead_code(body)
         roles[position] = body
-    shared_bytes = allocate_shared_memory(roles, staging, teams[0], kernel.hints, target)
+    shared_bytes = allocate_shared_memory(roles, staging, teams[0], tiles.hints, target)
     roles = [insert_barriers(body, team, aliasing) for body, team in zip(roles, teams, strict=True)]
     body = narrow_indices(
         join_roles(roles, teams, staging.rings) if staging.specialized else roles[0]
@@ -89,4 +114,4 @@ def lower(kernel: KernelIR, aliasing: Aliasing, launch: LaunchFacts, target: Tar
     remove_dead_code(body)
     verify(body, lambda op: isinstance(op.kind, Instruction | Control))
     check_support(body, target)
-    return Lowered(tiles, replace(kernel, body=body), mapping, shared_bytes)
+    return Lowered(tiles, replace(tiles, body=body), mapping, shared_bytes)

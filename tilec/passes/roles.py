@@ -14,7 +14,7 @@ from tilec.isa.memory import stage_count
 from tilec.isa.threads import WARP, WARPGROUP, cluster_barrier, set_registers
 from tilec.lowering.team import TRUE, Team
 from tilec.passes.dead_code import keep_only, remove_dead_code
-from tilec.tensorcore.products import buffers_read
+from tilec.tensorcore.budget import register_budget
 from tilec.tensorcore.rings import (
     ACQUIRE,
     COMMIT,
@@ -26,9 +26,6 @@ from tilec.tensorcore.rings import (
     next_slot,
     release,
 )
-
-_FILE_REGISTERS = 65536
-_MAX_REGISTERS = 240
 
 
 def producer_team(consumers: Team, rings: Sequence[Ring]) -> Team:
@@ -83,11 +80,11 @@ class _Consumer(Rewriter):
             if op.kind is FETCH:
                 fetches.setdefault(op.attrs["piece"].ring, []).append(op)
         for ring, own in fetches.items():
-            users = [
-                op for op in region.ops if any(ring.buffer in buffers_read(o) for o in op.walk())
-            ]
-            self.before.setdefault(users[0], []).append(own)
-            self.after.setdefault(users[-1], []).append(ring)
+            for first in range(0, len(own), len(ring.pieces)):
+                group = own[first : first + len(ring.pieces)]
+                users = [op for op in region.ops if _uses(op, group)]
+                self.before.setdefault(users[0], []).append(group)
+                self.after.setdefault(users[-1], []).append(ring)
         super().inline(region)
 
     def rewrite(self, op: Op) -> Sequence[Value] | None:
@@ -104,28 +101,27 @@ class _Consumer(Rewriter):
         return results
 
 
+def _uses(op: Op, fetches: Sequence[Op]) -> bool:
+    return any(value.op in fetches for inner in op.walk() for value in inner.operands)
+
+
 def join_roles(bodies: Sequence[Region], teams: Sequence[Team], rings: Sequence[Ring]) -> Region:
     """One program in Thread IR, which sets up the rings and then branches by warpgroup."""
     consumers, producer = teams
     block, groups = Team(consumers.block_threads), consumers.threads * consumers.teams // WARPGROUP
     clustered = any(ring.cluster > 1 for ring in rings)
-    # A thread may have 255 registers, so with one consumer there are none to hand over.
-    spare = (
-        24 if producer.threads == WARP and groups > 2 else 40 if producer.threads == WARP else 72
-    )
-    pool = _FILE_REGISTERS // block.threads // 8 * 8 * (groups + 1)
-    most = min((pool - spare) // groups // 8 * 8, _MAX_REGISTERS)
+    budget = register_budget(groups * WARPGROUP, only_tma=producer.threads == WARP)
 
     def consume() -> None:
-        if groups > 1:
-            set_registers(most, True)
+        if budget.consumer > budget.launch:
+            set_registers(budget.consumer, True)
         Rewriter().inline(bodies[0])
         # Shared memory must outlive the stores that read it.
         copies.bulk_wait(0, True, TRUE)
 
     def produce() -> None:
-        if groups > 1:
-            set_registers(spare, False)
+        if budget.consumer > budget.launch:
+            set_registers(budget.producer, False)
         working = lt(block.warp_number(WARP), (producer.first + producer.threads) // WARP)
         if_else(working, lambda: Rewriter().inline(bodies[1]))
 

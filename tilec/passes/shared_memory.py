@@ -26,6 +26,10 @@ _RESERVED = 1024
 """What the driver takes for each resident block."""
 
 
+class OutOfSharedMemory(TileError):
+    """A thriftier way of compiling the kernel may still fit."""
+
+
 @dataclass
 class _Life:
     role: int | None
@@ -136,7 +140,7 @@ def _advice(lives: dict[Buffer, _Life], staging: Staging, team: Team, target: Ta
             shape = capped(tile.shape, axis, extent)
             buffer.size += SharedTile.holding(tile.dtype, shape, tile.order).size
         if _place(lives, team) <= target.shared_bytes:
-            shapes = (str(capped(shape, axis, extent)) for _, _, shape, axis in operands)
+            shapes = {str(capped(shape, axis, extent)): None for _, _, shape, axis in operands}
             return f"tiles of shape {' and '.join(shapes)} would fit"
     return "use smaller tiles"
 
@@ -152,7 +156,7 @@ def _too_large(
         for b in largest
     )
     needed, advice = _place(lives, team), _advice(lives, staging, team, target)
-    return TileError(
+    return OutOfSharedMemory(
         f"this needs {needed:,} bytes of shared memory, but {target.name} gives a block "
         f"{target.shared_bytes:,} ({users}); {advice}",
         lives[largest[0]].span,

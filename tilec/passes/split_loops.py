@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tilec.analysis.affine import upper_bound
 from tilec.analysis.linear import Form, Prover, Window, scaled_sum
 from tilec.ir.builder import builder
 from tilec.ir.control import FOR, IF, Control, counted_loop
@@ -19,6 +18,7 @@ from tilec.lowering.protocol import TileOp
 from tilec.lowering.team import total
 from tilec.numerics.casts import cast
 from tilec.numerics.integer import floordiv
+from tilec.ops.affine import upper_bound
 from tilec.ops.creation import INSIDE
 from tilec.passes.divergence import is_per_thread
 
@@ -44,8 +44,15 @@ class _Tests:
         """For each access, the axes along which it ends inside its array."""
         self.invariant = self._invariants(loop)
         # An `if` with no `else` that holds early on is what skips work past the end.
-        branches = (op for op in self.region.walk() if op.kind is IF and not op.regions[1].ops)
-        self.guards = {op.operands[0] for op in branches}
+        branches = [op for op in self.region.walk() if op.kind is IF]
+        self.guards = {op.operands[0] for op in branches if not op.regions[1].ops}
+        # One that fails early on, and only computes tiles, is what masks the last iterations.
+        self.late = {
+            op.operands[0]
+            for op in branches
+            if any(result.shape for result in op.results)
+            and all(inner.kind.pure for region in op.regions for inner in region.ops)
+        }
         for op in self.region.walk():
             self.examine(op)
 
@@ -79,16 +86,20 @@ class _Tests:
                     self.inside.setdefault(op, (view, set()))[1].add(axis)
         elif (
             op.kind in (lt, le)
-            and (op.result.shape or op.result in self.guards)
+            and (op.result.shape or op.result in self.guards | self.late)
             and op.operands[0].dtype.is_integer
         ):
             a, b = op.operands
             for outcome, low, high in ((True, a, b), (False, b, a)):
                 strict = (op.kind is lt) == outcome
+                gap = self.gap(low, high, strict)
+                # A fixed threshold, as in `if k > 0`, sets apart the first iterations instead.
+                moves = gap is not None and bool(gap.keys() - {None, self.counter})
+                expected = op.result in self.guards if outcome else op.result in self.late and moves
                 if (
-                    (outcome or op.result.shape)
+                    (op.result.shape or expected)
                     and not self.masks_everything(op, outcome)
-                    and self.accept(self.gap(low, high, strict))
+                    and self.accept(gap)
                 ):
                     self.outcomes[op] = outcome
 

@@ -18,8 +18,9 @@ from tilec.isa.arithmetic import and_, eq, le, minimum, ne, sub
 from tilec.isa.memory import stage_count
 from tilec.isa.threads import WARPGROUP
 from tilec.lowering.team import Team
+from tilec.passes.divergence import is_per_thread
 from tilec.tensorcore.products import AWAIT, buffers_read, is_asynchronous
-from tilec.tensorcore.rings import WAIT, Ring
+from tilec.tensorcore.rings import RELEASE, WAIT, Ring
 from tilec.tensorcore.turns import PASS_TURN, TAKE_TURN, mailboxes, warpgroups
 
 
@@ -41,9 +42,30 @@ def alternate_warpgroups(body: Region, team: Team, rings: Sequence[Ring]) -> Non
         last = warpgroups(team) - 1
         body.ops[:0] = _when(lambda: eq(team.warp_number(WARPGROUP), last), PASS_TURN, **attrs)
     elif warpgroups(team) > 1:
-        for loop in [op for op in body.walk() if op.kind is FOR]:
-            if any(op.kind is AWAIT and not op.operands for op in loop.regions[0].ops):
+        loops = [op for op in body.walk() if op.kind is FOR and _only_multiplies(op.regions[0])]
+        for loop in loops:
+            # A ring keeps one warpgroup from passing the turn again before the next has taken it.
+            if _rings(loop) == _rings(loops[-1]):
                 _stagger(loop, team)
+
+
+def _needs_no_partner(op: Op) -> bool:
+    """Whether a warpgroup gets through an op, other than a product, while another is parked."""
+    if op.regions or any(value.shape for value in (*op.operands, *op.results)):
+        return False
+    return op.kind in (WAIT, RELEASE, AWAIT) or (op.kind.pure and not is_per_thread(op))
+
+
+def _only_multiplies(region: Region) -> bool:
+    kinds = {op.kind for op in region.ops}
+    return {WAIT, AWAIT} <= kinds and all(
+        _needs_no_partner(op) or (is_asynchronous(op) and len(buffers_read(op)) == 2)
+        for op in region.ops
+    )
+
+
+def _rings(loop: Op) -> list[Ring]:
+    return [op.attrs["ring"] for op in loop.regions[0].ops if op.kind is WAIT]
 
 
 def _when(condition: Callable[[], Value], kind: OpKind, **attrs: Any) -> list[Op]:
@@ -59,9 +81,7 @@ def _stagger(loop: Op, team: Team) -> None:
     """
     region, (begin, end) = loop.regions[0], loop.operands[:2]
     products = [op for op in region.ops if is_asynchronous(op)]
-    buffers = [op.attrs["ring"].buffer for op in region.ops if op.kind is WAIT]
-    if not buffers:
-        return
+    buffers = [ring.buffer for ring in _rings(loop)]
 
     def due(taking: bool) -> Value:
         stages = reduce(minimum, map(stage_count, buffers))
@@ -76,12 +96,12 @@ def _stagger(loop: Op, team: Team) -> None:
 
 
 def _runs(ops: list[Op]) -> list[list[Op]]:
-    """The products that are issued with no work on tiles between them."""
+    """The products that are issued with nothing between them that could need a barrier."""
     runs: list[list[Op]] = [[]]
     for op in ops:
         if is_asynchronous(op):
             runs[-1].append(op)
-        elif op.regions or any(value.shape for value in (*op.operands, *op.results)):
+        elif not _needs_no_partner(op):
             runs.append([])
     return [run for run in runs if run]
 

@@ -13,7 +13,7 @@ from tilec.ir.rewriter import Rewriter
 from tilec.isa.arithmetic import lt
 from tilec.isa.memory import Buffer
 from tilec.tensorcore.products import await_products, buffers_read, is_asynchronous
-from tilec.tensorcore.rings import RELEASE, Ring, release
+from tilec.tensorcore.rings import RELEASE, WAIT, Ring, release
 
 
 def place_waits(body: Region) -> Region:
@@ -46,6 +46,11 @@ class _Waits(Rewriter):
             for ring in (ring for flight in landed for ring in flight.releases):
                 release(ring)
 
+    def may_fill_a_ring(self) -> bool:
+        """Whether the products in flight hold two slots of one ring, which may be all it has."""
+        held = [ring for flight in self.flying for ring in flight.releases]
+        return len(set(held)) < len(held)
+
     def inline(self, region: Region) -> None:
         super().inline(region)
         self.land(len(self.flying))
@@ -56,6 +61,8 @@ class _Waits(Rewriter):
             if readers:
                 readers[-1].releases.append(op.attrs["ring"])
                 return None
+        while op.kind is WAIT and self.may_fill_a_ring():
+            self.land(1)
         needed = list(op.operands)
         if is_asynchronous(op) and self.uses[needed[2]] == 1:
             for flight in self.flying:

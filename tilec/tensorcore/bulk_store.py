@@ -12,14 +12,14 @@ from tilec.ir.nodes import Op, Value
 from tilec.ir.numbers import constant
 from tilec.ir.types import i32
 from tilec.isa import copies
-from tilec.isa.arithmetic import add, and_, lt, mul
+from tilec.isa.arithmetic import add, le, lt, mul
 from tilec.isa.conversion import pick
 from tilec.isa.memory import Buffer, shared_address
 from tilec.isa.threads import WARP, barrier, elect
 from tilec.layout.distribution import Distribution, Mode
 from tilec.lowering.access import View
 from tilec.lowering.protocol import Lowering, TileOp
-from tilec.lowering.team import ZERO, Team
+from tilec.lowering.team import ZERO, Team, all_of
 from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile, split_at_warp
 from tilec.tensorcore.tma import Boxes
 
@@ -78,7 +78,7 @@ def patch_buffer(team: Team) -> Buffer:
 
 
 class BulkStore(TileOp):
-    """Has the operands of a store."""
+    """Has the operands of a store. If it `repeats`, each run first waits for the last to land."""
 
     pure = False
     essential = True
@@ -95,10 +95,14 @@ class BulkStore(TileOp):
         steps[patches.rows] = _STRIP_ROWS * layout.thread_count // WARP
         corners = product(*(range(0, n, step) for n, step in zip(layout.shape, steps, strict=True)))
         leader = elect()
+        # TMA cannot store from before an array's start. Such a tile lies wholly outside.
+        starts = zip(view.origins, view.edges, strict=True)
+        inside = all_of(le(ZERO, origin) for origin, edges in starts if edges.start)
         for number, corner in enumerate(corners):
             place = Located(patches.tile, buffer, add(own, number % _PATCHES * _PATCH_BYTES))
             if number != 1:
-                copies.bulk_wait(_PATCHES - 1 if number else 0, True, leader)
+                only_read = number > 0 or not op.attrs["repeats"]
+                copies.bulk_wait(_PATCHES - 1 if number else 0, only_read, leader)
                 barrier(constant(i32, 0), WARP)
             place.write(
                 lanes, pick(data, layout.registers_at(patch.value_coordinates + corner)), patch
@@ -109,7 +113,7 @@ class BulkStore(TileOp):
             shift[patches.rows] = first_row = add(
                 mul(lowering.team.part(WARP), _STRIP_ROWS), corner[patches.rows]
             )
-            enabled = and_(leader, lt(first_row, layout.shape[patches.rows]))
+            enabled = all_of([leader, inside, lt(first_row, layout.shape[patches.rows])])
             for coordinates, address in boxes.places(view, place.address, shift):
                 copies.tma_store(
                     boxes.map, coordinates, address, enabled, memory=buffer, arrays=arrays

@@ -24,10 +24,14 @@ from tilec.layout.tables import Table
 from tilec.lowering.staging import swizzled
 from tilec.lowering.team import TRUE, ZERO, Team
 from tilec.numerics.casts import convert_any
+from tilec.tensorcore.budget import register_budget
 from tilec.tensorcore.shared_tile import CORE_ROWS, Located
 
 WARPGROUP_ROWS = 64
 _WIDEST_WGMMA = 256
+_WGMMA_OVERHEAD = 30
+"""The registers that ptxas wants for one `wgmma` beside its results, with 4 for an operand."""
+_SLAB_COLUMNS = 64
 
 Operand = Value | Located
 """A thread's registers, in the engine's layout for that operand, or a tile in shared memory."""
@@ -313,7 +317,9 @@ class WarpgroupMma(TensorCore):
 
     @property
     def widest(self) -> int:
-        return _WIDEST_WGMMA
+        """The columns of one instruction. The next must start on a slab of `b`."""
+        columns = 2 * (register_budget(self.threads).launch - _WGMMA_OVERHEAD)
+        return min(columns - columns % _SLAB_COLUMNS, _WIDEST_WGMMA)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -392,7 +398,7 @@ class PromotingMma(WarpgroupMma):
 
     @property
     def widest(self) -> int:
-        return _WIDEST_WGMMA if self.layout.registers <= 104 else _WIDEST_WGMMA // 2
+        return min(super().widest, _WIDEST_WGMMA // (1 if self.layout.registers <= 104 else 2))
 
     def multiply(self, team: Team, a: Operand, b: Operand, c: Value) -> Value:
         totals = []

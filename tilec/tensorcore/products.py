@@ -75,11 +75,15 @@ class Stage(TileOp):
         layout = lowering.layout(op.operands[0])
         data = lowering.fragment(op.operands[0], layout)
         place = Located(tile, buffer, shared_address(buffer, team.number))
+        if buffer.synchronized:
+            team.synchronize()
         if op.attrs["asynchronous"]:
             place.write(team, data, layout)
             copies.fence_proxy_async()
         else:
             place.write_vectors(team, data, layout)
+        if buffer.synchronized:
+            team.synchronize()
         return [place.address]
 
 
@@ -99,8 +103,12 @@ class Await(TileOp):
 PRODUCT, STAGE, AWAIT = Product("product"), Stage("stage"), Await("await")
 
 
-def stage(value: Value, tile: SharedTile, asynchronous: bool) -> tuple[Value, InShared]:
-    shared = InShared(tile, Buffer(f"a {list(value.shape)} operand", tile.size, SWIZZLE_ALIGN))
+def stage(
+    value: Value, tile: SharedTile, asynchronous: bool, lasting: bool
+) -> tuple[Value, InShared]:
+    """A `lasting` tile brings its own barriers, so products that read it may stay in flight."""
+    purpose = f"a {list(value.shape)} operand"
+    shared = InShared(tile, Buffer(purpose, tile.size, SWIZZLE_ALIGN, synchronized=lasting))
     return emit(STAGE, [value], Type(index), shared=shared, asynchronous=asynchronous), shared
 
 

@@ -10,15 +10,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tilec.ir.builder import emit, emit_statement
 from tilec.ir.control import counted_loop
 from tilec.ir.nodes import Op, Value
+from tilec.ir.numbers import constant
 from tilec.ir.types import Type, i32, index
 from tilec.isa import copies, mbarrier
 from tilec.isa.arithmetic import add, and_, eq, lt, mul, select, xor
 from tilec.isa.conversion import convert
 from tilec.isa.memory import Buffer, shared_address, stage_count
-from tilec.isa.threads import WARP, elect
+from tilec.isa.threads import WARP, barrier, elect
 from tilec.lowering.access import View
 from tilec.lowering.protocol import Lowering, Priority, Reader, TileOp, Wish
 from tilec.lowering.team import TRUE, ZERO, Team, digit
@@ -72,10 +75,13 @@ class Ring:
     name: str
     span: Span | None
     repeats: bool
-    """It is filled in one of the kernel's own loops."""
+    """A block may fill it more than once."""
     barriers: Buffer | None
     """A "full" mbarrier for each slot, and then an "empty" one for each."""
     pieces: list[Piece] = field(default_factory=list)
+    """Those that fill a slot together."""
+    adopted: list[Piece] = field(default_factory=list)
+    """Those of later loads, which fill slots of the same form."""
     buffer: Buffer = field(default_factory=lambda: Buffer("", 0, SWIZZLE_ALIGN, synchronized=True))
 
     @staticmethod
@@ -97,8 +103,18 @@ class Ring:
         return self.pieces[-1]
 
     @property
+    def form(self) -> list[object]:
+        return [(piece.tile, piece.source.result.shape, piece.by_tma) for piece in self.pieces]
+
+    def adopt(self, later: Ring) -> None:
+        self.repeats = True
+        self.adopted += later.pieces
+        for piece in later.pieces:
+            piece.ring = self
+
+    @property
     def cluster(self) -> int:
-        return max(piece.shares for piece in self.pieces)
+        return max(piece.shares for piece in (*self.pieces, *self.adopted))
 
     def barrier(self, slot: Value, empty: bool) -> Value:
         assert self.barriers is not None
@@ -277,6 +293,31 @@ class Fetch(TileOp):
     pure = False
 
 
+class Read(TileOp):
+    """Takes a `piece` into registers. The operand is its address."""
+
+    pure = False
+
+    def wishes(self, op: Op, threads: int) -> list[Wish]:
+        piece = op.attrs["piece"]
+        return [
+            Wish(Priority.LOAD, op.result, piece.reader.coalesced_layout(piece.source, threads))
+        ]
+
+    def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
+        piece, layout, team = op.attrs["piece"], lowering.layout(op.result), lowering.team
+        place = Located(piece.tile, piece.ring.buffer, lowering[op.operands[0]])
+        corner = np.zeros(len(layout.shape), np.int64)
+        if layout.padded_shape == layout.shape and layout.thread_count == team.threads:
+            data = place.read(team, layout, corner, piece.tile.order[1])
+        else:
+            data = place.read_vectors(team, layout, corner)
+        if piece.ring.barriers:  # one lane releases the slot for its whole warp
+            barrier(constant(i32, 0), WARP)
+        return [data]
+
+
+READ = Read("read")
 ACQUIRE, WAIT, RELEASE = Acquire("acquire"), Wait("wait"), Release("release")
 DRAIN = Drain("drain")
 FETCH, FILL, COMMIT, SETTLE = Fetch("fetch"), Fill("fill"), Commit("commit"), Settle("settle")

@@ -27,6 +27,8 @@ from tilec.numerics.integer import divide
 SWIZZLE_ALIGN = 1024
 """The hardware swizzles addresses, not offsets, so a tile starts where its pattern does."""
 CORE_ROWS = 8
+NARROWEST_ROW = 32
+"""In bytes."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class SharedTile:
     @staticmethod
     def holding(dtype: DType, shape: Shape, order: Sequence[int]) -> SharedTile:
         padded = list(shape)
-        padded[order[0]] += -shape[order[0]] % (32 // dtype.size)
+        padded[order[0]] += -shape[order[0]] % (NARROWEST_ROW // dtype.size)
         padded[order[1]] += -shape[order[1]] % CORE_ROWS
         span = math.gcd(padded[order[0]] * dtype.size, 128)
         return SharedTile(dtype, tuple(padded), tuple(order), span)
@@ -136,6 +138,11 @@ class Located(NamedTuple):
                 transposed=plan.transposed,
             )
             return pick(repack(words, dtype), np.argsort(registers))
+        return self.read_vectors(team, layout, corner)
+
+    def read_vectors(self, team: Team, layout: Distribution, corner: Table) -> Value:
+        """`read` without `ldmatrix`, which would also read where the layout has padding."""
+        dtype = self.tile.dtype
         registers, vector = layout.in_runs(self.tile.order[0]), self.vector(layout)
         address, offsets = self.addresses(team, layout, registers[::vector], corner)
         valid = team.valid(layout, range(len(layout.shape)), registers[::vector])

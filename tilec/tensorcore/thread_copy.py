@@ -19,7 +19,7 @@ from tilec.lowering.access import Accesses, View
 from tilec.lowering.team import ZERO, Team
 from tilec.tensorcore.shared_tile import CORE_ROWS, Located
 
-_NARROWEST_ASYNC = 4
+NARROWEST_ASYNC = 4
 _LOADS_IN_FLIGHT = 16
 """For each thread, of those that pass through its registers."""
 
@@ -27,7 +27,7 @@ _LOADS_IN_FLIGHT = 16
 def is_direct(target: Located, fastest: int, width: int) -> bool:
     """Whether `cp.async` can make accesses of `width` bytes that run along axis `fastest`."""
     in_line = fastest == target.tile.order[0] or width == target.tile.dtype.size
-    return width >= _NARROWEST_ASYNC and in_line
+    return width >= NARROWEST_ASYNC and in_line
 
 
 def copy_accesses(

@@ -115,9 +115,6 @@ class Boxes:
             copies.tensor_map(f"{name}.map", recipe), tile, tuple(box), corners, tuple(step), shares
         )
 
-    def __str__(self) -> str:
-        return f"{len(self.corners) * self.shares}x{list(self.box)}"
-
     @property
     def size(self) -> int:
         """The bytes that arrive in each block."""
