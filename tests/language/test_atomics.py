@@ -156,7 +156,10 @@ def test_a_split_product(arch, dtype, monkeypatch):
 def test_an_accumulator_is_added_from_its_registers(arch, dtype, form):
     compiled = split_product(dtype).compile(arch=arch)
     assert set(re.findall(r"\bred\.(\S+)", compiled.ptx)) == {f"relaxed.gpu.global.add.{form}"}
-    assert not re.search(r"st\.shared|fence\.acq_rel|atom\.", compiled.ptx)
+    assert not re.search(r"fence\.acq_rel|atom\.", compiled.ptx)
+    effects = (effect for op in compiled._lowered.threads.body.walk() for effect in op.effects)
+    buffers = {effect.target.purpose for effect in effects if effect.space == "shared"}
+    assert buffers <= {"'a' [64, 64] and 'b' [64, 64]", "barriers", "ring positions"}
     assert compiled.cubin
 
 
