@@ -9,11 +9,13 @@ from tilec.analysis.aliasing import find_aliasing
 from tilec.backend.llvm import entry_name, write_llvm
 from tilec.backend.ptx import emit_ptx
 from tilec.frontend.elaborate import Call, Definition, elaborate
+from tilec.isa.threads import SET_REGISTERS
 from tilec.passes.dead_code import remove_dead_code
 from tilec.passes.divergence import check_uniformity
 from tilec.passes.pipeline import lower
 from tilec.passes.registers import promote_cells
 from tilec.target import Target
+from tilec.threads.in_flight import route_accumulators
 from tilec_runtime.arguments import Arguments, ArrayInfo
 from tilec_runtime.errors import TileError
 from tilec_runtime.expressions import Grid
@@ -29,7 +31,7 @@ class CompiledKernel:
         try:
             elaborated = elaborate(definition, call, target)
             kernel, launch = elaborated.kernel, elaborated.launch
-            kernel.body = promote_cells(kernel.body)
+            kernel.body = promote_cells(route_accumulators(kernel.body))
             remove_dead_code(kernel.body)
             check_uniformity(kernel.body)
             positions = {parameter.name: at for at, parameter in enumerate(elaborated.parameters)}
@@ -75,8 +77,9 @@ class CompiledKernel:
         kernel, launch = self._lowered.threads, self.plan.launches[0]
         attributes = {"reqntid": launch.threads}
         # Handing registers between warpgroups needs a known count to start from.
-        if launch.persistent or "occupancy" in kernel.hints:
-            attributes["minctasm"] = 1 if launch.persistent else kernel.hints["occupancy"]
+        alone = launch.persistent or any(op.kind is SET_REGISTERS for op in kernel.body.walk())
+        if alone or "occupancy" in kernel.hints:
+            attributes["minctasm"] = 1 if alone else kernel.hints["occupancy"]
         if launch.cluster > 1:
             attributes["cluster_dim"] = launch.cluster
         return write_llvm(kernel, attributes)

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from tilec.analysis.aliasing import Aliasing
+from tilec.analysis.host import LaunchFacts
 from tilec.analysis.linear import Prover, Window
 from tilec.ir.nodes import Op, OpKind, Value
 from tilec.layout.distribution import Distribution
@@ -41,6 +42,9 @@ class Lowering(Protocol):
     team: Team
     target: Target
     aliasing: Aliasing
+    launch: LaunchFacts
+    cluster: int
+    """The blocks in a cluster."""
     cursors: dict[object, Value]
     """i32 counters that start at zero, and that control flow carries wherever ops use them."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tilec.analysis.aliasing import Aliasing
+from tilec.analysis.host import LaunchFacts
 from tilec.ir.control import Control
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.nodes import Constant, Op, Region, Value
@@ -24,17 +25,30 @@ from tilec.target import Target
 
 
 def distribute(
-    body: Region, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing, target: Target
+    body: Region,
+    layouts: dict[Value, Distribution],
+    team: Team,
+    cluster: int,
+    aliasing: Aliasing,
+    launch: LaunchFacts,
+    target: Target,
 ) -> Region:
-    return _Distribution(layouts, team, aliasing, target).run(body)
+    return _Distribution(layouts, team, cluster, aliasing, launch, target).run(body)
 
 
 class _Distribution(Rewriter):
     def __init__(
-        self, layouts: dict[Value, Distribution], team: Team, aliasing: Aliasing, target: Target
+        self,
+        layouts: dict[Value, Distribution],
+        team: Team,
+        cluster: int,
+        aliasing: Aliasing,
+        launch: LaunchFacts,
+        target: Target,
     ) -> None:
         super().__init__()
         self.layouts, self.team, self.aliasing, self.target = layouts, team, aliasing, target
+        self.cluster, self.launch = cluster, launch
         self.converted: ChainMap[tuple[Value, Distribution], Value] = ChainMap()
         self.cursors: dict[object, Value] = defaultdict(lambda: constant(i32, 0))
 
