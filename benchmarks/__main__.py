@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import attention, fp8, fused, matmul, memory, odd, report
+from benchmarks import attention, fp8, fused, matmul, memory, odd, report, threads
 from benchmarks.harness import TILEC, Case, Result, gpu_is_usable, run_case
 from benchmarks.timing import ROUNDS
 
@@ -17,9 +17,10 @@ GROUPS = {
     "fused": fused.CASES,
     "fp8": fp8.CASES,
     "attention": attention.CASES,
+    "threads": threads.CASES,
     "odd": odd.CASES,
 }
-DEFAULT_PEERS = ("torch", "torch.compile", "triton", "cublas", "cudnn", "flash")
+DEFAULT_PEERS = ("torch", "torch.compile", "triton", "cublas", "cudnn", "flash", threads.TILES)
 
 
 def main() -> int:

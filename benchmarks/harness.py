@@ -19,7 +19,7 @@ TOLERANCES = {"bf16": 6e-3, "f16": 1e-3, "f32": 1e-5}
 """Limits on the relative error in the 2-norm: a few roundings to the type."""
 
 _WORST_ELEMENT_ALLOWANCE = 8
-_EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 # Every shape is compiled apart, and the default allows a function only eight.
 torch._dynamo.config.recompile_limit = 256
@@ -67,7 +67,7 @@ class WrongResultError(Exception):
 
 @functools.cache
 def example(name: str) -> tilec.Module:
-    return tilec.from_file(_EXAMPLES / f"{name}.tile")
+    return tilec.from_file(EXAMPLES / f"{name}.tile")
 
 
 def random_tensor(*shape: int, dtype: str) -> torch.Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tilec.analysis.contiguity import as_ramp
 from tilec.analysis.linear import Window
 from tilec.ir.builder import emit, emit_statement
 from tilec.ir.nodes import Op, Value
@@ -40,6 +39,7 @@ from tilec.lowering.regrouping import ONE
 from tilec.lowering.staging import through_shared
 from tilec.lowering.team import ZERO
 from tilec.numerics.casts import cast, convert_any
+from tilec.ops.contiguity import as_ramp
 from tilec.ops.indexing import Axis, IndexedAccess, Lanes
 from tilec.ops.promotion import as_tile, category, kind_of, to_value
 from tilec.ops.shapes import broadcast_shape, broadcasted, reshaped

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilec.analysis.contiguity import Runs
 from tilec.analysis.linear import Prover, Window
 from tilec.ir.builder import builder
 from tilec.ir.nodes import Effect, Op, Value
@@ -26,6 +25,7 @@ from tilec.lowering.marks import Cause, Mark, clashes_of
 from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
 from tilec.lowering.team import TRUE, ZERO, all_of
 from tilec.numerics.casts import cast, convert_any
+from tilec.ops.contiguity import Runs
 from tilec.ops.creation import inside
 from tilec.ops.shapes import both_present, broadcasted, reshaped
 

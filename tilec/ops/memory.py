@@ -15,7 +15,7 @@ from tilec.ir.builder import builder, emit, emit_statement
 from tilec.ir.nodes import Effect, Op, Value
 from tilec.ir.types import DType, Shape, Type, bool_, u8
 from tilec.isa import memory
-from tilec.isa.arithmetic import add, and_, lt, maximum, mul, select, sub
+from tilec.isa.arithmetic import add, lt, maximum, mul, select, sub
 from tilec.isa.conversion import pick, spread
 from tilec.isa.threads import MAX_THREADS
 from tilec.layout import Layout, size
@@ -26,7 +26,7 @@ from tilec.lowering.exchange import exchange
 from tilec.lowering.marks import Cause, Mark
 from tilec.lowering.protocol import Lowering, Marking, Priority, Reader, TileOp, Wish
 from tilec.lowering.regrouping import ONE, holds_exactly, product, regrouped_strides
-from tilec.lowering.team import TRUE, all_of
+from tilec.lowering.team import TRUE, Team, all_of
 from tilec.numerics.casts import convert_any
 from tilec.numerics.integer import cdiv, clamp, floordiv
 from tilec.ops.creation import inside
@@ -109,9 +109,9 @@ class TileAccess(TileOp):
             )
         return layout
 
-    def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:
+    def lowered_view(self, op: Op, lowering: Lowering) -> View:
         operands = [lowering[x] for x in op.operands[: len(op.operands) - self.writes]]
-        return View.of(op, self.tile(op).type, operands).accesses(lowering.team, layout)
+        return View.of(op, self.tile(op).type, operands)
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -119,6 +119,9 @@ def _in_memory(dtype: DType) -> DType:
 
 
 class Load(TileAccess, Reader):
+    def accesses(self, op: Op, lowering: Lowering, layout: Distribution) -> Accesses:
+        return self.lowered_view(op, lowering).accesses(lowering.team, layout)
+
     def zero_fills(self, op: Op) -> bool:
         return op.attrs["padding"] in (None, "zero")
 
@@ -163,11 +166,25 @@ class Store(TileAccess):
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         layout = self.access_layout(op, lowering)
         data = lowering.fragment(self.tile(op), layout)
-        registers, address, enabled, attrs = self.accesses(op, lowering, layout)
-        data = convert_any(pick(data, registers), _in_memory(data.dtype))
-        enabled = and_(enabled, lowering.team.is_owner(layout))
-        memory.store(data, address, enabled, memory=op.attrs["array"], **attrs)
+        store_fragment(
+            lowering.team, self.lowered_view(op, lowering), layout, data, op.attrs["array"]
+        )
         return []
+
+
+def store_fragment(
+    team: Team,
+    view: View,
+    layout: Distribution,
+    data: Value,
+    arrays: tuple[str, ...],
+    active: Value = TRUE,
+) -> None:
+    """Each thread stores the lanes that it owns, in the widest accesses that can be proved."""
+    registers, address, enabled, attrs = view.accesses(team, layout)
+    data = convert_any(pick(data, registers), _in_memory(data.dtype))
+    enabled = all_of([enabled, team.is_owner(layout), active])
+    memory.store(data, address, enabled, memory=arrays, **attrs)
 
 
 class Promise(TileOp):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilec.analysis.conditions import Assumption
 from tilec.analysis.host import LaunchFacts
 from tilec.analysis.linear import Prover
 from tilec.ir.builder import builder
@@ -18,6 +17,7 @@ from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import select
 from tilec.lowering.marks import Mark, causes_of, clashes_of
 from tilec.lowering.protocol import TileOp
+from tilec.ops.conditions import Assumption
 from tilec.ops.mark_merging import by_key, combined
 from tilec.ops.shapes import broadcast_shape, broadcasted
 
@@ -160,7 +160,7 @@ class _Marking(Rewriter):
         marks: list[list[Mark]],
     ) -> Sequence[Value]:
         builder().span = op.span
-        results = emit_control(kind, operands, *regions)
+        results = emit_control(kind, operands, *regions, **op.attrs)
         masks = iter(results[len(op.results) :])
         for old, new, own in zip(op.results, results, marks, strict=False):
             new.fact = old.fact

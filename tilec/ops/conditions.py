@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilec.analysis.affine import MAX_DEPTH, Lane, element_form, source_element
 from tilec.analysis.linear import Form, Prover, Window, scaled_sum
 from tilec.ir.facts import Fact
 from tilec.ir.nodes import Value
 from tilec.ir.types import Shape, Type, index
 from tilec.isa.arithmetic import and_, le, lt, or_, xor
+from tilec.ops.affine import MAX_DEPTH, Lane, element_form, source_element
 from tilec.ops.creation import INSIDE
 
 
