@@ -167,7 +167,7 @@ def test_blocks_of_any_shape_and_shared_memory(device, block):
         ({"block": 0}, "a block is a positive int"),
         ({"smem": 1 << 20}, "too much shared memory"),
         ({"smem": "lots"}, "number of bytes"),
-        ({"cluster": (2, 1, 1)}, "clusters"),
+        ({"cluster": (3, 1, 1)}, "a pair along x"),
     ],
 )
 def test_bad_launches_are_located(options, message):
