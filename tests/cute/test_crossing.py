@@ -148,3 +148,68 @@ def test_a_fragment_needs_threads():
     text = "kernel k(x: f32[64]):\n    grid 1\n    fragment(load(x, (0,), (64,)), (64, 1):(1, 0))\n"
     with pytest.raises(TileError, match="put it inside `with threads"):
         tilec.from_source(text).k.compile()
+
+
+@pytest.mark.parametrize(
+    ("after", "line", "message"),
+    [
+        (
+            "if t < 3:\n        with threads():\n            cute.as_tensor(x)[t] = 1",
+            6,
+            "that touches memory needs all of the block's threads, but the condition on line 5",
+        ),
+        ("if t == 3:\n        print('here')", 6, "print or assert needs all of the block's"),
+        ("assert t < 3", 5, "print or assert takes scalars that all threads share"),
+    ],
+)
+def test_a_threads_own_value_does_not_steer_the_block(after, line, message):
+    text = (
+        "kernel k(x: f32[256]):\n    grid 1\n"
+        f"    with threads():\n        t = cute.arch.thread_idx()[0]\n    {after}\n"
+    )
+    with pytest.raises(TileError, match=message) as caught:
+        tilec.from_source(text).k.compile()
+    assert caught.value.span.line == line
+
+
+INTERLEAVED = """
+kernel reverse(x: f32[256], y: f32[256], rounds: i32):
+    grid 1
+    with threads():
+        thread, own = cute.arch.thread_idx()[0], cute.as_tensor(x)
+        for turn in range(rounds):
+            before = load(x, (0,), (256,), layout=(64, 4):(4, 1))
+            for i in range(4):
+                own[255 - thread - 64 * i] += 1
+            store(x, (0,), before + load(x, (0,), (256,)), layout=(64, 4):(4, 1))
+            for i in range(4):
+                cute.as_tensor(y)[thread + 64 * i] = own[255 - thread - 64 * i]
+"""
+
+
+def test_tile_accesses_among_threads_keep_program_order(device):
+    x, y = numbers(), numbers()
+    tilec.from_source(INTERLEAVED).reverse(x, y, 2)
+    np.testing.assert_array_equal(x, 4 * numbers() + 3)
+    np.testing.assert_array_equal(y, x[::-1])
+
+
+RAGGED = """
+kernel total(x: f32[M, N], y: f32[M]):
+    grid M
+    sums = zeros((256,), f32)
+    for j in range(cdiv(N, 256)):
+        values = load(x, (bid(0), j), (1, 256)).reshape((256,))
+        with threads():
+            own = fragment(values, (64, 4):(4, 1))
+            if cute.arch.thread_idx()[0] % 2 == 0:
+                own[0] *= 2
+            sums += from_fragment(own, (64, 4):(4, 1), (256,))
+    store(y, (bid(0),), sum(sums, axis=0, keepdims=True))
+"""
+
+
+def test_threads_inside_a_ragged_reduction(device):
+    x, y = numbers(1400).reshape(2, 700), numbers(2)
+    tilec.from_source(RAGGED).total(x, y)
+    np.testing.assert_array_equal(y, x.sum(axis=1) + x[:, ::8].sum(axis=1))

@@ -20,7 +20,7 @@ from tilec.lowering.staging import through_shared
 from tilec.ops.memory import pinned_layout
 from tilec.ops.promotion import as_tile
 from tilec.ops.tile import KernelObject, Operand, Tile, static_shape
-from tilec.threads.steps import Step, require_threads, synchronize
+from tilec.threads.steps import Step, barrier_for, require_threads
 from tilec_runtime.errors import TileError
 
 
@@ -29,21 +29,39 @@ class Threads(KernelObject):
 
     def __enter__(self) -> None:
         current = builder()
-        self._outer, self._region, self._start = (
-            current.per_thread,
-            current.region,
-            len(current.region.ops),
-        )
+        self._outer, self._span = current.per_thread, current.span
+        self._region, self._start = current.region, len(current.region.ops)
         current.per_thread = True
 
     def __exit__(self, *error: object) -> None:
-        current, ops = builder(), self._region.ops
-        steps = (op for top in ops[self._start :] for op in top.walk() if isinstance(op.kind, Step))
+        ops = self._region.ops[self._start :]
+        steps = [op for top in ops for op in top.walk() if isinstance(op.kind, Step)]
         if not self._outer and any(op.attrs["_touches_memory"] for op in steps):
-            synchronize()
-            ops.insert(self._start, ops.pop())
-            synchronize()
-        current.per_thread = self._outer
+            user = "a `with threads():` that touches memory"
+            self._region.ops[self._start :] = [
+                barrier_for(user, self._span),
+                *_in_program_order(ops, {effect.writes for op in steps for effect in op.effects}),
+                barrier_for(user, self._span),
+            ]
+        builder().per_thread = self._outer
+
+
+def _in_program_order(ops: Sequence[Op], threads_write: set[bool]) -> list[Op]:
+    """Puts barriers round the tile accesses that could race with the threads' own.
+
+    Which arrays overlap is not known yet, so all are taken to.
+    """
+    ordered = []
+    for op in ops:
+        for region in op.regions:
+            region.ops[:] = _in_program_order(region.ops, threads_write)
+        effects = () if isinstance(op.kind, Step) else op.effects
+        if any(effect.writes or writes for effect in effects for writes in threads_write):
+            before, after = (barrier_for("a tile operation", op.span) for _ in range(2))
+            ordered += [before, op, after]
+        else:
+            ordered.append(op)
+    return ordered
 
 
 def threads() -> Threads:

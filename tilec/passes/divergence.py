@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilec.ir.control import Control
 from tilec.ir.nodes import Op, Region, Value
 from tilec.lowering.protocol import TileOp
+from tilec.ops.debug import ASSERT, PRINT
 from tilec_runtime.errors import TileError
 
 
@@ -37,6 +38,15 @@ def _varying(body: Region) -> set[Value]:
     return varying
 
 
+def _collective(op: Op) -> str | None:
+    """What to call an op that the block carries out as one."""
+    if any(value.shape for value in (*op.operands, *op.results)):
+        return "a tile operation"
+    if op.kind in (PRINT, ASSERT):
+        return "a block's print or assert"
+    return op.attrs.get("_barrier_for")
+
+
 def _check(region: Region, varying: set[Value], divergent: Op | None) -> None:
     for op in region.ops:
         inner = divergent
@@ -44,18 +54,19 @@ def _check(region: Region, varying: set[Value], divergent: Op | None) -> None:
             inner = divergent or op
         for nested in op.regions:
             _check(nested, varying, inner)
-        if not any(value.shape for value in (*op.operands, *op.results)):
+        if (collective := _collective(op)) is None:
             continue
         if inner is not None:
             raise TileError(
-                "a tile operation needs all of the block's threads, but the condition on line "
+                f"{collective} needs all of the block's threads, but the condition on line "
                 f"{inner.span.line if inner.span else '?'} differs between them; move it out, or "
-                "work on a fragment or a cute tensor",
+                "put the condition inside `with threads():` and work on fragments and tensors",
                 op.span,
             )
         if not op.regions and not is_per_thread(op) and varying.intersection(op.operands):
             raise TileError(
-                "a tile operation takes scalars that all threads share, but this one differs "
-                "between them; gather the threads' values with from_fragment(...)",
+                f"{collective} takes scalars that all threads share, but this one differs "
+                "between them; gather the threads' values with from_fragment(...), or use "
+                "per-thread code: cute.as_tensor(x)[i] is one thread's element of an array",
                 op.span,
             )

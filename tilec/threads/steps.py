@@ -15,7 +15,7 @@ from tilec.isa.arithmetic import lt, minimum
 from tilec.isa.conversion import register
 from tilec.isa.threads import MAX_THREADS, WARP
 from tilec.lowering.protocol import Lowering, TileOp
-from tilec_runtime.errors import TileError
+from tilec_runtime.errors import Span, TileError
 
 Recipe = Callable[..., Sequence[Value] | None]
 """Takes the `Lowering` and the operands in Thread IR, emits instructions, and gives the results.
@@ -134,3 +134,12 @@ def on_each_thread(block: tuple[int, int, int], body: Callable[[], None]) -> Non
 def synchronize() -> None:
     """A barrier among the threads of the logical block."""
     step("sync_threads", lambda lowering: lowering.team.synchronize())
+
+
+def barrier_for(user: str, span: Span | None) -> Op:
+    """A barrier of the compiler's own, in no region yet. Errors about it name its `user`."""
+    with builder().inside(Region()) as aside:
+        synchronize()
+    (barrier,) = aside.ops
+    barrier.attrs, barrier.span = {**barrier.attrs, "_barrier_for": user}, span
+    return barrier

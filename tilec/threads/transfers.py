@@ -14,7 +14,7 @@ from tilec.isa.conversion import join, register, repack
 from tilec.isa.memory import MAX_ACCESS_BYTES, Buffer
 from tilec.lowering.protocol import Lowering
 from tilec.numerics.casts import convert_any
-from tilec.threads.steps import step
+from tilec.threads.steps import require_threads, step
 
 Memory = Buffer | tuple[str, ...]
 """A shared buffer, or the names of the arrays in which an address may lie."""
@@ -76,6 +76,7 @@ def read(
 
     Without proof, an address is taken to be a multiple of `unit` or of the element's size.
     """
+    require_threads("reading a tensor")
 
     def recipe(lowering: Lowering, *operands: Value) -> list[Value]:
         own, piece = _pieces(lowered(places, operands), dtype, unit)
@@ -113,6 +114,7 @@ def write(
     widest: int,
     unit: int = MAX_ACCESS_BYTES,
 ) -> None:
+    require_threads("writing a tensor")
     dtype = values[0].dtype
 
     def recipe(lowering: Lowering, *operands: Value) -> None:
