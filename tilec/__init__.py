@@ -1,15 +1,12 @@
 """A compiler for a small GPU tile language."""
 
-from tilec import cute, language, thread_kernels
+from tilec import cute, language
 from tilec.compiler import CompiledKernel
 from tilec.frontend.python import Constant
 from tilec.kernels import Kernel, Module, from_file, from_source, kernel, launch
 from tilec.language import *  # noqa: F403
 from tilec.language import bool_ as bool
 from tilec_runtime.errors import TileError
-
-# These need the compiler, which itself needs the rest of `cute`.
-vars(cute).update(kernel=thread_kernels.kernel, compile=thread_kernels.compile)
 
 __all__ = [
     "CompiledKernel",

@@ -57,6 +57,7 @@ from tilec.cute.math import atan2, cos, erf, exp, exp2, log, log2, rsqrt, sin, s
 from tilec.cute.mma import ThrMma, TiledMma, gemm, make_mma_atom, make_tiled_mma
 from tilec.cute.mma_copies import make_tiled_copy_A, make_tiled_copy_B, make_tiled_copy_C
 from tilec.cute.pointer import AddressSpace, Pointer
+from tilec.cute.printing import print_tensor, printf
 from tilec.cute.ring import Ring
 from tilec.cute.runtime import from_dlpack
 from tilec.cute.shared import SmemAllocator
@@ -138,6 +139,7 @@ from tilec.layout import (
     tiled_product,
     zipped_product,
 )
+from tilec.thread_kernels import compile, kernel
 
 __all__ = [
     "AddressSpace",
@@ -195,6 +197,7 @@ __all__ = [
     "ceil_div",
     "coalesce",
     "col_major",
+    "compile",
     "complement",
     "composition",
     "concatenate",
@@ -227,6 +230,7 @@ __all__ = [
     "inline_ptx",
     "is_static",
     "jit",
+    "kernel",
     "left_inverse",
     "local_partition",
     "local_tile",
@@ -265,6 +269,8 @@ __all__ = [
     "offsets",
     "ones_like",
     "prepend",
+    "print_tensor",
+    "printf",
     "product",
     "product_each",
     "raked_product",

@@ -58,13 +58,14 @@ class Tensor(LayoutHolder, KernelObject):
     def memspace(self) -> AddressSpace:
         return self.pointer.memspace
 
+    @property
+    def holds(self) -> str:
+        if isinstance(self.iterator, Origin):
+            return "coordinates"
+        return f"{self.memspace.value} {self.element_type}"
+
     def __repr__(self) -> str:
-        held = (
-            f"{self.memspace.value} {self.element_type}"
-            if isinstance(self.iterator, Pointer)
-            else "coordinates"
-        )
-        return f"tensor<{held} o {self._layout}>"
+        return f"tensor<{self.holds} o {self._layout}>"
 
     def with_layout(self, layout: Any, offset: Any = 0) -> Tensor:
         # An offset that comes before no swizzle belongs in the pointer, where facts follow it.

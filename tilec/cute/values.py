@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -48,6 +48,12 @@ class TensorSSA(KernelObject):
 
     def __bool__(self) -> bool:
         raise TileError(f"a condition must be one value, not {self}; use cute.where(...)")
+
+    def __len__(self) -> int:
+        return len(self._elements)
+
+    def __iter__(self) -> Iterator[Tile]:
+        return iter(self._elements)
 
     def read_all(self) -> list[Value]:
         return [element._value for element in self._elements]
