@@ -33,7 +33,7 @@ class Step(TileOp):
         self.essential = essential
 
     def effects(self, op: Op) -> Sequence[Effect]:
-        return op.attrs["_effects"]  # type: ignore[no-any-return]
+        return op.attrs.get("_effects", ())  # type: ignore[no-any-return]
 
     def useful_divisors(self, op: Op) -> dict[Value, int]:
         return {op.operands[at]: wanted for at, wanted in op.attrs["_aligned"]}
