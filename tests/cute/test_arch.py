@@ -160,3 +160,23 @@ def test_mistakes_are_located(body, message):
     with pytest.raises(tilec.TileError, match=message) as caught:
         run(f"{body}\nr = v")
     assert caught.value.span.line == 7
+
+
+@pytest.mark.parametrize(("block", "group"), [(5, 32), (48, 32), (43, 8)])
+def test_part_of_a_warp_reduces_and_votes_alone(device, block, group):
+    @cute.kernel
+    def gather(out):
+        thread, _, _ = cute.arch.thread_idx()
+        out[0, thread] = cute.arch.warp_reduction_sum(thread, threads_in_group=group)
+        out[1, thread] = cute.arch.warp_reduction_max(-1 - thread, threads_in_group=group)
+        out[2, thread] = cute.arch.vote_all_sync(out[2, thread] == 1)
+        out[3, thread] = cute.arch.vote_ballot_sync(True)
+
+    out = np.ones((4, block), np.int64)
+    gather(out).launch(block=block)
+    runs = [range(t - t % group, min(t - t % group + group, block)) for t in range(block)]
+    lanes = [block - t // 32 * 32 for t in range(block)]
+    assert out[0].tolist() == [sum(run) for run in runs]
+    assert out[1].tolist() == [-1 - run[0] for run in runs]
+    assert out[2].all()
+    assert out[3].tolist() == [-1 if count >= 32 else 2**count - 1 for count in lanes]

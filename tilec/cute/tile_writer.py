@@ -8,7 +8,7 @@ from typing import Any
 from tilec.cute.pointer import AddressSpace, MemoryPointer
 from tilec.cute.tensor import Tensor, as_tensor
 from tilec.ir.nodes import Value
-from tilec.ir.types import Type
+from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import le, maximum
 from tilec.isa.conversion import join
 from tilec.isa.memory import MAX_ACCESS_BYTES
@@ -104,7 +104,7 @@ class TileWriterThreadwise(KernelObject):
             row, column = Tile(rows.base) + down, Tile(columns.base) + across  # type: ignore[operator]
             inside = (row < layout.shape[0]) & (column < layout.shape[1])
             vector = vectors[None, (row, column // self._vector)]
-            values += vector.read_all([to_value(inside, inside.dtype)] * self._vector)
+            values += vector.read_all([to_value(inside, bool_)] * self._vector)
         return [cast(value, self._dst.element_type) for value in values]
 
     def _store(self, layout: Distribution, origins: list[Value], values: list[Value]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tilec.cute.arch.indices import lane_idx
-from tilec.cute.values import elementwise
+from tilec.cute.values import elementwise, where
+from tilec.ir.builder import builder
 from tilec.ir.nodes import Value
 from tilec.ir.types import bool_, f32, i32, i64, index
 from tilec.isa.threads import WARP
@@ -15,7 +17,7 @@ from tilec.lowering.exchange import shuffle
 from tilec.ops import arithmetic
 from tilec.ops.promotion import as_tile, to_index, to_value
 from tilec.ops.tile import Tile, describe, static_int
-from tilec.threads.steps import step
+from tilec.threads.steps import step, thread_number
 from tilec_runtime.errors import TileError
 
 WARP_SIZE = WARP
@@ -99,8 +101,25 @@ def shuffle_sync_down(
     return _shuffle("down", value, offset, mask, mask_and_clamp)
 
 
+def _block_threads() -> int:
+    """A tile kernel's count is not known yet, but its warps are whole."""
+    return math.prod(builder().block or (WARP,))
+
+
 def _vote(mode: str, pred: Any, mask: Any) -> Tile:
     require_full_mask(mask)
+    threads = _block_threads()
+    if not (last := threads % WARP):
+        return _vote_of_whole_warp(mode, pred)
+    in_last_warp = arithmetic.greater_equal(Tile(thread_number()), threads - last)
+    lanes = arithmetic.astype(arithmetic.where(in_last_warp, (1 << last) - 1, -1), i32)
+    ballot = arithmetic.bitwise_and(_vote_of_whole_warp("ballot", pred), lanes)
+    if mode == "all":
+        return as_tile(arithmetic.equal(ballot, lanes))
+    return as_tile(arithmetic.not_equal(ballot, 0) if mode == "any" else ballot)
+
+
+def _vote_of_whole_warp(mode: str, pred: Any) -> Tile:
     (outcome,) = step(
         "vote",
         lambda lowering, own: [vote(mode, own)],
@@ -130,9 +149,16 @@ def _reduced(combine: Callable[[Any, Any], Any], value: Any, threads_in_group: A
     group = static_int(threads_in_group, "threads_in_group")
     if not 0 < group <= WARP or group.bit_count() > 1:
         raise TileError(f"threads_in_group must be a power of two up to {WARP}, not {group}")
+    threads = _block_threads()
+    ragged = threads % group != 0
     for bit in reversed(range(group.bit_length() - 1)):
-        value = elementwise(combine, value, _shuffled(value, "bfly", 1 << bit))
-    return value
+        both = elementwise(combine, value, _shuffled(value, "bfly", 1 << bit))
+        if ragged:
+            partner = arithmetic.bitwise_xor(Tile(thread_number()), 1 << bit)
+            both = where(arithmetic.less(partner, threads), both, value)
+        value = both
+    # In a group that the block's end cuts short, only the first lane has heard from all.
+    return _shuffled(value, "idx", lane_idx() & -group) if ragged else value
 
 
 def warp_reduction_sum(val: Any, *, threads_in_group: Any = WARP) -> Any:
