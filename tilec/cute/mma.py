@@ -23,6 +23,7 @@ from tilec.layout import (
     logical_divide,
     product_each,
     rank,
+    right_inverse,
     size,
     zipped_divide,
 )
@@ -85,10 +86,12 @@ class MmaUniversalOp(MmaOp):
 
 @dataclass(frozen=True, eq=False)
 class TiledMma(KernelObject):
-    """A grid of atoms. Threads are numbered through an atom, and then along M, N and K."""
+    """A grid of atoms. Threads are numbered through an atom, and then from atom to atom."""
 
     op: MmaOp
     atom_layout_mnk: tuple[int, ...] = (1, 1, 1)
+    atom_places: Layout | None = None
+    """From an atom's number to its column-major place in the grid, if the two differ."""
 
     @property
     def size(self) -> int:
@@ -102,7 +105,7 @@ class TiledMma(KernelObject):
 
     def get_slice(self, thr_idx: Any) -> ThrMma:
         thread = Tile(to_index(thr_idx, "a thread's index"))
-        return ThrMma(self.op, self.atom_layout_mnk, *self.op.own_thread(thread))
+        return ThrMma(self.op, self.atom_layout_mnk, self.atom_places, *self.op.own_thread(thread))
 
     def spread(self, operand: str, layout: Layout) -> Layout:
         """An operand's layout as (thread, value, repeats, repeats, any further modes...)."""
@@ -121,7 +124,10 @@ class TiledMma(KernelObject):
         atoms, repeats = [Layout(count, 0) for count in self.atom_layout_mnk], list(rest)
         for mode, axis in enumerate(axes):
             atoms[axis], repeats[mode] = logical_divide(rest[mode], self.atom_layout_mnk[axis])
-        return concatenate([concatenate([lanes, concatenate(atoms)]), values, *repeats])
+        grid = concatenate(atoms)
+        if self.atom_places is not None:
+            grid = composition(grid, self.atom_places)
+        return concatenate([concatenate([lanes, grid]), values, *repeats])
 
     def _partition_shape(self, operand: str, shape: Any) -> Any:
         return self.spread(operand, Layout(shape)).shape[1:]
@@ -184,16 +190,33 @@ def make_mma_atom(op: object) -> TiledMma:
 
 
 def make_tiled_mma(op_or_atom: object, atom_layout_mnk: Any = (1, 1, 1)) -> TiledMma:
-    """`atom_layout_mnk` counts the atoms along M, N and K, each run by its own threads."""
+    """`atom_layout_mnk` counts the atoms along M, N and K, each run by its own threads.
+
+    As a layout, it also numbers them. Plain counts number them along M first.
+    """
     op = op_or_atom.op if isinstance(op_or_atom, TiledMma) else op_or_atom
     if not isinstance(op, MmaOp):
         raise TileError(f"expected an MMA operation from cute.nvgpu, not {describe(op)}")
-    if isinstance(atom_layout_mnk, Layout) and atom_layout_mnk == Layout(atom_layout_mnk.shape):
-        atom_layout_mnk = atom_layout_mnk.shape
+    places = None
+    if isinstance(atom_layout_mnk, Layout):
+        places = _atom_places(atom_layout_mnk)
+        atom_layout_mnk = tuple(size(mode) for mode in atom_layout_mnk)
     counts = static_shape(atom_layout_mnk)
     if len(counts) not in (2, 3):
         raise TileError(f"atom_layout_mnk counts atoms along M, N and K, so it cannot be {counts}")
-    return TiledMma(op, (*counts, 1)[:3])
+    return TiledMma(op, (*counts, 1)[:3], places)
+
+
+def _atom_places(numbers: Layout) -> Layout | None:
+    if not numbers.is_static:
+        raise TileError(f"atom_layout_mnk must be known at compile time, but it is {numbers}")
+    places, count = right_inverse(numbers), size(numbers)
+    if size(places) != count:
+        raise TileError(
+            f"atom_layout_mnk must give each of its {count} atoms a different number from 0 to "
+            f"{count - 1}, which {numbers} does not; use strides such as make_ordered_layout's"
+        )
+    return None if numbers == Layout(numbers.shape) else places
 
 
 def gemm(atom: object, d: Any, a: Any, b: Any, c: Any, *, accumulate: Any = True) -> None:
