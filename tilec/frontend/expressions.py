@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from types import FunctionType, MappingProxyType, MethodType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType
 from typing import Any, TypeVar
 
 from tilec.cute.compile_time import is_jit, jit
@@ -285,7 +286,9 @@ class Evaluator:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.visit(node.value), self.visit(node.slice)
+        return self.subscript(self.visit(node.value), self.visit(node.slice))
+
+    def subscript(self, owner: Any, key: Any) -> Any:
         self.progress.unrolling.note_subscript(owner, key)
         return operators.subscript(owner, key)
 
@@ -299,8 +302,7 @@ class Evaluator:
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
-            holds = self.condition(node.operand)
-            return not holds if isinstance(holds, bool) else Tile(not_(holds))
+            return _negated(self.condition(node.operand))
         return operators.unary(node.op, self.visit(node.operand))
 
     def condition(self, node: ast.expr) -> bool | Value:
@@ -379,6 +381,10 @@ class Evaluator:
             read = partial(self.progress.captures.attribute, function)
             arguments, keywords = [*read("args"), *arguments], {**read("keywords"), **keywords}
             return self.call(read("func"), arguments, keywords)
+        if isinstance(function, BuiltinFunctionType) and function in operators.FUNCTIONS:
+            return self.call_operator(function, arguments, keywords)
+        if function is operator.abs:
+            function = abs
         if function is jit and len(arguments) == 1 and not keywords:
             return arguments[0]
         inlined = is_jit(function) or not is_ours(function)
@@ -392,6 +398,24 @@ class Evaluator:
         self.progress.unrolling.note_view(result)
         return self.counted(result)
 
+    def call_operator(
+        self, function: BuiltinFunctionType, arguments: list[Any], keywords: dict[str, Any]
+    ) -> Any:
+        symbol = operators.FUNCTIONS[function]
+        match symbol, None if keywords else arguments:
+            case ast.Not(), [operand]:
+                return _negated(truth(operand))
+            case ast.unaryop() as sign, [operand]:
+                return operators.unary(sign, operand)
+            case ast.Load(), [owner, key]:
+                return self.subscript(owner, key)
+            case ast.In(), [container, item]:
+                return self.binary(symbol, item, container)
+            case ast.operator() | ast.cmpop(), [a, b]:
+                return self.binary(symbol, a, b)
+        wanted = "one operand" if isinstance(symbol, ast.unaryop) else "two operands"
+        raise TileError(f"operator.{function.__name__}(...) takes {wanted}, by position")
+
     def python_helper(self, function: FunctionType) -> Closure:
         captures = self.progress.captures
         code = captures.attribute(function, "__code__")
@@ -401,6 +425,10 @@ class Evaluator:
         defaults = dict(zip(reversed(positional), reversed(values), strict=False))
         defaults.update(captures.attribute(function, "__kwdefaults__") or {})
         return Closure(node, source, PythonScope(function, captures), defaults)
+
+
+def _negated(condition: bool | Value) -> bool | Tile:
+    return not condition if isinstance(condition, bool) else Tile(not_(condition))
 
 
 def _operand(condition: bool | Value) -> bool | Tile:

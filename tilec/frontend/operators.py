@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable
 from functools import reduce
 from types import MappingProxyType
@@ -41,6 +42,37 @@ _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.USub: arithmetic.negative,
     ast.Invert: arithmetic.bitwise_not,
 }
+FUNCTIONS: dict[object, ast.AST] = {
+    operator.add: ast.Add(),
+    operator.sub: ast.Sub(),
+    operator.mul: ast.Mult(),
+    operator.matmul: ast.MatMult(),
+    operator.truediv: ast.Div(),
+    operator.floordiv: ast.FloorDiv(),
+    operator.mod: ast.Mod(),
+    operator.pow: ast.Pow(),
+    operator.and_: ast.BitAnd(),
+    operator.or_: ast.BitOr(),
+    operator.xor: ast.BitXor(),
+    operator.lshift: ast.LShift(),
+    operator.rshift: ast.RShift(),
+    operator.lt: ast.Lt(),
+    operator.le: ast.LtE(),
+    operator.gt: ast.Gt(),
+    operator.ge: ast.GtE(),
+    operator.eq: ast.Eq(),
+    operator.ne: ast.NotEq(),
+    operator.is_: ast.Is(),
+    operator.is_not: ast.IsNot(),
+    operator.contains: ast.In(),
+    operator.getitem: ast.Load(),
+    operator.pos: ast.UAdd(),
+    operator.neg: ast.USub(),
+    operator.inv: ast.Invert(),
+    operator.invert: ast.Invert(),
+    operator.not_: ast.Not(),
+}
+"""The syntax that each function of Python's `operator` module stands for."""
 
 
 def unary(symbol: ast.unaryop, operand: Any) -> Any:
