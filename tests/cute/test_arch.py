@@ -180,3 +180,20 @@ def test_part_of_a_warp_reduces_and_votes_alone(device, block, group):
     assert out[1].tolist() == [-1 - run[0] for run in runs]
     assert out[2].all()
     assert out[3].tolist() == [-1 if count >= 32 else 2**count - 1 for count in lanes]
+
+
+@pytest.mark.parametrize("name", ["fmax", "fmin"])
+def test_fmax_and_fmin_pass_over_nan(device, name):
+    extreme = getattr(cute.arch, name)
+
+    @cute.kernel
+    def kernel(a, b, out):
+        t = cute.arch.thread_idx()[0]
+        out[0, t, None].store(extreme(a[t, None].load(), b[t, None].load()))
+        out[1, t, 0], out[1, t, 1] = extreme(a[t, 0], b[t, 0]), extreme(a[t, 1], b[t, 1])
+
+    a, b = np.random.default_rng(0).standard_normal((2, 32, 2), np.float32)
+    a[::2], b[::3] = np.nan, np.nan
+    out = np.zeros((2, 32, 2), np.float32)
+    kernel(*map(cute.from_dlpack, (a, b, out))).launch(block=32)
+    np.testing.assert_array_equal(out, [getattr(np, name)(a, b)] * 2)

@@ -8,6 +8,7 @@ from tilec.cute.arch.copy_groups import (
     cp_async_wait_group,
     fence_proxy,
 )
+from tilec.cute.arch.extremes import fmax, fmin
 from tilec.cute.arch.indices import block_dim, block_idx, grid_dim, lane_idx, thread_idx, warp_idx
 from tilec.cute.arch.mbarriers import (
     mbarrier_arrive,
@@ -52,6 +53,8 @@ __all__ = [
     "cp_async_wait_group",
     "elect_one",
     "fence_proxy",
+    "fmax",
+    "fmin",
     "get_dyn_smem",
     "grid_dim",
     "lane_idx",
