@@ -1,3 +1,5 @@
+import ctypes
+
 import pytest
 
 from tilec.compiler import CompiledKernel
@@ -35,3 +37,14 @@ def device(request, monkeypatch):
 
     monkeypatch.setattr(CompiledKernel, "simulate", simulate_and_emit)
     return request.param
+
+
+@pytest.fixture
+def output(capfd):
+    """A function that gives what kernels have printed since it was last called."""
+
+    def read():
+        ctypes.CDLL(None).fflush(None)  # the driver prints through C's buffer
+        return capfd.readouterr().out
+
+    return read

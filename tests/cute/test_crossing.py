@@ -213,3 +213,21 @@ def test_threads_inside_a_ragged_reduction(device):
     x, y = numbers(1400).reshape(2, 700), numbers(2)
     tilec.from_source(RAGGED).total(x, y)
     np.testing.assert_array_equal(y, x.sum(axis=1) + x[:, ::8].sum(axis=1))
+
+
+@tilec.kernel
+def largest(x, y, padding: tilec.Constant):
+    tile = tilec.load(x, (0,), (256,), padding_mode=padding)
+    with tilec.threads():
+        tile = tilec.from_fragment(tilec.fragment(tile, ROWS), STRIPES, (256,))
+    tilec.store(y, (0,), tilec.max(tile - 1, axis=0, keepdims=True))
+
+
+def test_absent_lanes_that_cross_are_never_reduced_as_zeros(device):
+    x, y = -1 - numbers(), np.zeros(1, np.float32)
+    largest[(1,)](x, y, tilec.PaddingMode.UNDETERMINED)
+    assert y[0] == -2
+    largest[(1,)](x[3:], y, tilec.PaddingMode.NEG_INF)
+    assert y[0] == -5
+    with pytest.raises(TileError, match=r"a fragment cannot record.*PaddingMode.NEG_INF"):
+        largest[(1,)](x[3:], y, tilec.PaddingMode.UNDETERMINED)

@@ -1,5 +1,7 @@
 """Tiled matrix products, on every family of instructions."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -202,3 +204,25 @@ def test_mistakes_are_located(line, message):
     with pytest.raises(TileError, match=message) as caught:
         tilec.from_source(source).k.compile(arch="sm_80")
     assert caught.value.span.line == 4
+
+
+def test_ptxas_is_never_shown_two_identical_products():
+    kernel = tilec.from_source(f"""kernel k(y: f32[2, 128]):
+    grid 1
+    hint warps = 4
+    with threads():
+        m = {GROUP_OP}.get_slice(0)
+        layout = cute.nvgpu.warpgroup.make_smem_layout(f16, (64, 16))
+        s = cute.SmemAllocator().allocate_tensor(f16, layout)
+        a, b = m.partition_A(s), m.partition_B(cute.local_tile(s, (8, 16), (0, 0)))
+        for i in (0, 1):
+            c = m.make_fragment_C((4, 1, 1))
+            cute.nvgpu.warpgroup.fence()
+            cute.gemm(m, c, a, b, c)
+            cute.nvgpu.warpgroup.commit_group()
+            cute.nvgpu.warpgroup.wait_group(0)
+            cute.as_tensor(y)[i, cute.arch.thread_idx()[0]] = c[0]
+""").k
+    ptx = kernel.compile(arch="sm_90a").ptx
+    descriptors = re.findall(r"wgmma.mma_async.*}, (%rd\d+, %rd\d+)", ptx)
+    assert len(set(descriptors)) == 2

@@ -17,7 +17,7 @@ def test_cute_exports_its_kernels_and_printers():
 
 
 @pytest.mark.parametrize("block", [(1, 1, 1), (5, 1, 1), (3, 11, 1), (64, 1, 1)])
-def test_each_thread_prints_once(device, capfd, block):
+def test_each_thread_prints_once(device, output, block):
     @cute.kernel
     def greet():
         x, y, _ = cute.arch.thread_idx()
@@ -25,10 +25,10 @@ def test_each_thread_prints_once(device, capfd, block):
 
     greet().launch(block=block)
     expected = [f"thread {x} of row {y}" for x in range(block[0]) for y in range(block[1])]
-    assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected)
+    assert sorted(output().splitlines()) == sorted(expected)
 
 
-def test_tensors_and_values_are_printed(device, capfd):
+def test_tensors_and_values_are_printed(device, output):
     @cute.kernel
     def show(x):
         thread, _, _ = cute.arch.thread_idx()
@@ -41,7 +41,7 @@ def test_tensors_and_values_are_printed(device, capfd):
             cute.print_tensor(cute.make_identity_tensor((2, 1)))
 
     show(matrix()).launch(block=4)
-    assert capfd.readouterr().out.splitlines() == [
+    assert output().splitlines() == [
         "tensor<global f32 o (2,3):(3,1)> [5, 6, 7]",
         "[7, 7]",
         "2, (2, 3)",
@@ -55,17 +55,17 @@ def test_tensors_and_values_are_printed(device, capfd):
     ]
 
 
-def test_the_host_prints_too(device, capfd):
+def test_the_host_prints_too(device, output):
     cute.printf("%d rows in {}", matrix().mark_layout_dynamic().shape[0], matrix().layout)
     cute.print_tensor(matrix()[1, None])
-    assert capfd.readouterr().out.splitlines() == [
+    assert output().splitlines() == [
         "2 rows in (2,3):(3,1)",
         "tensor<global f32 o (3):(1)>",
         "[3, 4, 5]",
     ]
 
 
-def test_a_tile_kernels_threads_print_and_the_block_prints_once(device, capfd):
+def test_a_tile_kernels_threads_print_and_the_block_prints_once(device, output):
     text = """
 kernel show(x: i32[64]):
     grid 1
@@ -77,7 +77,7 @@ kernel show(x: i32[64]):
     print("done")
 """
     tilec.from_source(text).show(np.arange(64, dtype=np.int32))
-    assert sorted(capfd.readouterr().out.splitlines()) == ["[10, 11] in thread 5", "done"]
+    assert sorted(output().splitlines()) == ["[10, 11] in thread 5", "done"]
 
 
 def test_only_a_blocks_own_threads_assert(monkeypatch):

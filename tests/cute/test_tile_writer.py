@@ -19,8 +19,8 @@ kernel write(x: T[32, 64], y: T[M, N], const HALF = False, const SWAP = False, c
         layout = cute.composition(cute.make_swizzle(3, 3, 3), cute.row_major((32, 64)))
         shared = cute.SmemAllocator().allocate_tensor(T, layout, byte_alignment=16)
         own = (thread // 8, thread % 8)
-        cute.basic_copy(cute.local_tile(cute.make_tensor(cute.make_ptr(x), cute.row_major((32, 64))),
-                                        (1, 8), own), cute.local_tile(shared, (1, 8), own))
+        source = cute.make_tensor(cute.make_ptr(x), cute.row_major((32, 64)))
+        cute.basic_copy(cute.local_tile(source, (1, 8), own), cute.local_tile(shared, (1, 8), own))
         cute.arch.sync_threads()
         writer = cute.TileWriterThreadwise(y, thread - FIRST, thread_layout=cute.row_major(THREADS),
                                            simd_size=SIMD, half_tile=HALF, swapAB=SWAP)

@@ -1,7 +1,6 @@
 """`print`, `printf` and `assert` in kernels."""
 
 import ast
-import ctypes
 import subprocess
 import sys
 
@@ -15,15 +14,6 @@ from tilec.ir.builder import builder
 from tilec.isa.threads import thread_index
 
 VALUES = np.arange(1, 11, dtype=np.int32)
-
-
-@pytest.fixture
-def output(capfd):
-    def read():
-        ctypes.CDLL(None).fflush(None)  # the driver prints through C's buffer
-        return capfd.readouterr().out
-
-    return read
 
 
 def source(*lines, blocks=1):

@@ -15,7 +15,8 @@ from tilec.ir.types import Shape, Type
 from tilec.isa.conversion import pick, register
 from tilec.layout import Layout, offsets, size
 from tilec.lowering.exchange import exchange
-from tilec.lowering.protocol import Lowering, Priority, TileOp, Wish
+from tilec.lowering.marks import Clash, Mark, causes_of
+from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
 from tilec.lowering.staging import through_shared
 from tilec.ops.memory import pinned_layout
 from tilec.ops.promotion import as_tile
@@ -80,6 +81,19 @@ class Crossing(TileOp):
     def wishes(self, op: Op, threads: int) -> list[Wish]:
         tile = op.operands[0] if self is TO_THREADS else op.result
         return [Wish(Priority.USER, tile, op.attrs["layout"])]
+
+    def mark(self, op: Op, marking: Marking) -> Sequence[Value]:
+        """Per-thread code can send a lane anywhere, so each later `TO_TILE` is in doubt."""
+        if self is TO_TILE and (clashes := tuple(marking.crossed.values())):
+            axes = range(len(op.result.shape))
+            marking.marks[op.result] = [
+                Mark(frozenset([axis]), None, (), clashes=clashes) for axis in axes
+            ]
+        elif self is TO_THREADS:
+            marks = marking.marks.get(op.operands[0], ())
+            if causes := causes_of(mark for mark in marks if mark.present or mark.clashes):
+                marking.crossed[op] = Clash(op.span, causes, crossed=True)
+        return marking.copy(op)
 
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         layout, registers, team = op.attrs["layout"], op.attrs["_registers"], lowering.team

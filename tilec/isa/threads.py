@@ -53,6 +53,23 @@ class BlockCount(Instruction):
         return [machine.block_count]
 
 
+class HiddenZero(Instruction):
+    """The physical grid has one axis, which neither LLVM nor ptxas knows."""
+
+    def llvm(self, out: Writer, op: Op, *operands: Registers) -> list[Registers]:
+        return [[out.call("i32", "llvm.nvvm.read.ptx.sreg.ctaid.y")]]
+
+    def simulate(self, machine: Machine, op: Op, *operands: Array) -> list[Array]:
+        return [np.zeros((1, 1, 1), np.int32)]
+
+
+HIDDEN_ZERO = HiddenZero("hidden_zero")
+
+
+def hidden_zero() -> Value:
+    return emit(HIDDEN_ZERO, [], Type(i32))
+
+
 class ClusterRank(Position):
     capability = 90
 

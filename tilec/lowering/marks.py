@@ -13,6 +13,14 @@ from tilec_runtime.errors import Span, TileError
 LONG_AGO = 2
 """Iterations are counted only this far back, so two such loads may be from different ones."""
 PAD_WITH_ZERO = "give their loads padding_mode=PaddingMode.ZERO"
+_COMBINED = (
+    "these operands may run off their arrays at different lanes, and the result is then reduced "
+    "along that axis"
+)
+_CROSSED = (
+    "this tile's sources may run off their arrays, which a fragment cannot record, and a tile "
+    "made of fragments is then reduced"
+)
 
 
 class Cause(NamedTuple):
@@ -31,11 +39,13 @@ class Clash(NamedTuple):
 
     span: Span | None
     causes: tuple[Cause, ...]
+    crossed: bool = False
+    """Instead, the lanes went through per-thread code, which may have moved them anywhere."""
 
     def is_harmless(self, prover: Prover) -> bool:
-        return all(_alike(prover, self.causes[0], cause) for cause in self.causes) or all(
-            prover.inside(window) for cause in self.causes for window in cause.windows
-        )
+        if not self.crossed and all(_alike(prover, self.causes[0], c) for c in self.causes):
+            return True
+        return all(prover.inside(window) for cause in self.causes for window in cause.windows)
 
 
 @dataclass(frozen=True)
@@ -68,11 +78,13 @@ class Mark:
     def require_clear(self, prover: Prover, user: Span | None, remedy: str = PAD_WITH_ZERO) -> None:
         """Refuses a reduction whose result would depend on a guess."""
         for clash in self.clashes:
+            if clash.crossed and remedy == PAD_WITH_ZERO:
+                continue  # the lanes crossed as zeros already
             if not clash.is_harmless(prover):
+                problem = _CROSSED if clash.crossed else _COMBINED
                 raise TileError(
-                    "these operands may run off their arrays at different lanes, and the result "
-                    f"is then reduced along that axis (line {user.line if user else '?'}), so it "
-                    f"is unclear which lanes count; {remedy}",
+                    f"{problem} (line {user.line if user else '?'}), so it is unclear which "
+                    f"lanes count; {remedy}",
                     clash.span,
                 )
 

@@ -12,7 +12,7 @@ from tilec.analysis.linear import Prover, Window
 from tilec.ir.nodes import Op, OpKind, Value
 from tilec.layout.distribution import Distribution
 from tilec.lowering.access import Accesses, View
-from tilec.lowering.marks import Mark
+from tilec.lowering.marks import Clash, Mark
 from tilec.lowering.team import Coordinate, Team
 from tilec.target import Target
 
@@ -70,6 +70,8 @@ class Marking(Protocol):
     def copy(self, op: Op) -> list[Value]: ...
 
     marks: dict[Value, list[Mark]]
+    crossed: dict[Op, Clash]
+    """For each op so far that has handed marked lanes to per-thread code."""
 
 
 Evaluator = Callable[[Value, Sequence[Coordinate]], Value]

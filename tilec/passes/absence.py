@@ -15,7 +15,7 @@ from tilec.ir.numbers import constant
 from tilec.ir.rewriter import Rewriter
 from tilec.ir.types import Type, bool_
 from tilec.isa.arithmetic import select
-from tilec.lowering.marks import Mark, causes_of, clashes_of
+from tilec.lowering.marks import Clash, Mark, causes_of, clashes_of
 from tilec.lowering.protocol import TileOp
 from tilec.ops.conditions import Assumption
 from tilec.ops.mark_merging import by_key, combined
@@ -62,6 +62,7 @@ class _Marking(Rewriter):
         super().__init__()
         self.prover = Prover(launch)
         self.marks: dict[Value, list[Mark]] = {}
+        self.crossed: dict[Op, Clash] = {}
         self.carried: dict[Op, list[list[Mark]]] = {}
         """Kept between visits to an inner loop, so that nested searches do not multiply."""
 

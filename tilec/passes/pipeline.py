@@ -33,6 +33,7 @@ from tilec.passes.shared_memory import OutOfSharedMemory, allocate_shared_memory
 from tilec.passes.split_loops import split_loops
 from tilec.passes.support import check_support
 from tilec.passes.turns import alternate_warpgroups
+from tilec.passes.twin_products import separate_twin_products
 from tilec.passes.waits import place_waits
 from tilec.target import Target
 from tilec.tensorcore.products import is_asynchronous
@@ -111,6 +112,7 @@ def _lower_tiles(
     body = narrow_indices(
         join_roles(roles, teams, staging.rings) if staging.specialized else roles[0]
     )
+    body = separate_twin_products(body)
     remove_dead_code(body)
     verify(body, lambda op: isinstance(op.kind, Instruction | Control))
     check_support(body, target)
