@@ -23,7 +23,7 @@ from tilec.ops.shapes import traced
 from tilec.passes.divergence import is_per_thread
 from tilec.passes.fetches import FetchPlan, works_lane_by_lane
 from tilec.target import Target
-from tilec.tensorcore.budget import even_share, register_budget
+from tilec.tensorcore.budget import even_share, left_to_copy, register_budget
 from tilec.tensorcore.engines import (
     WARPGROUP_ROWS,
     Engine,
@@ -42,6 +42,8 @@ from tilec_runtime.errors import TileError
 
 _WORKING_REGISTERS = 26
 """What a thread needs beside its tiles. With 24, ptxas spills a plain loop."""
+_AMPLE_REGISTERS = 72
+"""What a product is left beside its accumulator, where the rest goes to a producer."""
 _LONE_ACCUMULATOR = 160
 _FP8_CAPABILITY = 89
 _MULTIPROCESSORS = 132
@@ -99,6 +101,13 @@ def choose_engines(
         fetches = FetchPlan(kernel.body, engines, aliasing, launch)
         if rings:
             fetches.fill()
+        if not fetches.raw and all(type(engine) is WarpgroupMma for engine in engines.values()):
+            kept = sum(
+                _accumulator_registers(engine, op in doubled) + _AMPLE_REGISTERS
+                for op, engine in engines.items()
+            )
+            for ring in fetches.rings:
+                ring.copier_registers = left_to_copy(threads, kept)
         return fetches
 
     fetches, teams, may_spin = plan(threads), 1, _may_spin(kernel.body, aliasing)

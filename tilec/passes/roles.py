@@ -110,7 +110,8 @@ def join_roles(bodies: Sequence[Region], teams: Sequence[Team], rings: Sequence[
     consumers, producer = teams
     block, groups = Team(consumers.block_threads), consumers.threads * consumers.teams // WARPGROUP
     clustered = any(ring.cluster > 1 for ring in rings)
-    budget = register_budget(groups * WARPGROUP, only_tma=producer.threads == WARP)
+    to_copy = None if producer.threads == WARP else max(ring.copier_registers for ring in rings)
+    budget = register_budget(groups * WARPGROUP, to_copy)
 
     def consume() -> None:
         if budget.consumer > budget.launch:

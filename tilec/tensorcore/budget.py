@@ -10,6 +10,7 @@ _FILE_REGISTERS = 65536
 _GRAIN = 8
 _MOST_AT_LAUNCH = 248
 _MOST_HANDED_OVER = 240
+FEWEST_TO_COPY = 72
 
 
 class Budget(NamedTuple):
@@ -25,11 +26,20 @@ def even_share(threads: int) -> int:
     return min(_FILE_REGISTERS // threads // _GRAIN * _GRAIN, _MOST_AT_LAUNCH)
 
 
-def register_budget(consumer_threads: int, only_tma: bool = True) -> Budget:
-    """For consumers and one warpgroup of producers, who need few registers if they `only_tma`."""
+def register_budget(consumer_threads: int, producer: int | None = None) -> Budget:
+    """For consumers and one warpgroup of producers, who by default have enough to issue TMA."""
     groups, launch = consumer_threads // WARPGROUP, even_share(consumer_threads + WARPGROUP)
     if groups == 1:
         return Budget(launch, launch, launch)
-    producer = 72 if not only_tma else 24 if groups > 2 else 40
+    producer = producer or (24 if groups > 2 else 40)
     consumer = (launch * (groups + 1) - producer) // groups // _GRAIN * _GRAIN
     return Budget(launch, min(consumer, _MOST_HANDED_OVER), producer)
+
+
+def left_to_copy(consumer_threads: int, kept: int) -> int:
+    """For each producer that copies by itself, if each consumer should keep `kept`."""
+    groups, launch = consumer_threads // WARPGROUP, even_share(consumer_threads + WARPGROUP)
+    if groups == 1:
+        return launch
+    left = (launch * (groups + 1) - kept * groups) // _GRAIN * _GRAIN
+    return max(min(left, launch), FEWEST_TO_COPY)

@@ -25,6 +25,7 @@ from tilec.isa.threads import WARP, barrier, elect
 from tilec.lowering.access import View
 from tilec.lowering.protocol import Lowering, Priority, Reader, TileOp, Wish
 from tilec.lowering.team import TRUE, ZERO, Team, digit
+from tilec.tensorcore.budget import FEWEST_TO_COPY
 from tilec.tensorcore.shared_tile import SWIZZLE_ALIGN, Located, SharedTile
 from tilec.tensorcore.thread_copy import copy_accesses, copy_in_strips, is_direct
 from tilec.tensorcore.tma import Boxes
@@ -83,6 +84,8 @@ class Ring:
     adopted: list[Piece] = field(default_factory=list)
     """Those of later loads, which fill slots of the same form."""
     buffer: Buffer = field(default_factory=lambda: Buffer("", 0, SWIZZLE_ALIGN, synchronized=True))
+    copier_registers: int = FEWEST_TO_COPY
+    """For each thread that fills it without TMA."""
 
     @staticmethod
     def make(name: str, span: Span | None, repeats: bool, specialized: bool) -> Ring:
@@ -221,7 +224,7 @@ class Fill(TileOp):
                 piece.boxes().load(view, target, full, _leader(team), arrays)
                 return []
             if not is_direct(target, fastest, view.vector * view.type.dtype.size):
-                copy_in_strips(team, target, view, arrays)
+                copy_in_strips(team, target, view, arrays, piece.ring.copier_registers)
                 return []
         layout = reader.coalesced_layout(piece.source, team.threads)
         copy_accesses(

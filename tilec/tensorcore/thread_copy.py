@@ -20,8 +20,7 @@ from tilec.lowering.team import ZERO, Team
 from tilec.tensorcore.shared_tile import CORE_ROWS, Located
 
 NARROWEST_ASYNC = 4
-_LOADS_IN_FLIGHT = 16
-"""For each thread, of those that pass through its registers."""
+_WORKING_REGISTERS, _REGISTERS_PER_LOAD = 40, 2
 
 
 def is_direct(target: Located, fastest: int, width: int) -> bool:
@@ -66,10 +65,13 @@ def copy_accesses(
     memory.store(data, place, enabled, memory=target.buffer, width=dtype.size, offsets=places)
 
 
-def copy_in_strips(team: Team, target: Located, view: View, arrays: Sequence[str]) -> None:
-    """Copies through registers in a loop, since a producer has too few for a whole tile."""
+def copy_in_strips(
+    team: Team, target: Located, view: View, arrays: Sequence[str], registers: int
+) -> None:
+    """Each strip waits out the memory's latency, so it is as large as `registers` allow."""
     axis, shape = target.tile.order[1], view.type.shape
-    most = _LOADS_IN_FLIGHT * team.threads * shape[axis] // view.type.size
+    loads_in_flight = (registers - _WORKING_REGISTERS) // _REGISTERS_PER_LOAD
+    most = loads_in_flight * team.threads * shape[axis] // view.type.size
     heights = [n for n in range(CORE_ROWS, shape[axis] + 1, CORE_ROWS) if shape[axis] % n == 0]
     height = max((n for n in heights if n <= most), default=min(heights, default=shape[axis]))
 
