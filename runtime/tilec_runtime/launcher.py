@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec_runtime.arguments import Arguments
-from tilec_runtime.driver import get_device
+from tilec_runtime.driver import checked, get_device
 from tilec_runtime.dtypes import ITEM_SIZES
 from tilec_runtime.errors import TileError
 from tilec_runtime.expressions import FunctionWriter, Grid, evaluate, tuple_source
@@ -87,7 +87,7 @@ class Launcher:
                 )
 
     def launch(self, arguments: Arguments, grid: Grid, stream: object = None) -> None:
-        """Launches on a GPU. It waits for the kernel only if some arrays are on the host."""
+        """Launches on a GPU. It waits only if some arrays are on the host, or there are none."""
         array = self._representative(arguments, grid)
         if array is not None:
             module = self._modules.get(array.device)
@@ -115,6 +115,10 @@ class Launcher:
                 order(device, other, stream)
             with staged(device, self.plan, arguments, stream) as on_device:
                 module.enqueue(self.values(on_device, grid), stream)
+            # With no array and no stream, the caller has nothing to wait on for printed output.
+            if given is None and all(p.rank is None for p in self.plan.parameters):
+                doing = f"running kernel '{self.plan.name}'"
+                checked(device.cuda.cuStreamSynchronize(stream), doing)
             # The arrays' owners will read or free them on their own streams.
             for other in others:
                 order(device, stream, other)
