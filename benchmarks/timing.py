@@ -1,6 +1,7 @@
 """Measures the device time of calls that compete with each other."""
 
 import functools
+import random
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
@@ -16,16 +17,15 @@ _LONGEST_HEAD_START = 200_000_000
 def median_seconds(calls: Mapping[Hashable, Callable], rounds: int = ROUNDS) -> dict:
     """Each call's median device time, starting from a cold L2 cache.
 
-    A round runs every call once, in an order that rotates, so all meet the same clocks and heat.
+    A round runs every call once, in a new order, so that none always follows the same neighbour.
     """
-    names = list(calls)
+    names, order = list(calls), random.Random(0)
     for call in calls.values():
         call()
     torch.cuda.synchronize()
     spans = {name: [] for name in names}
-    for turn in range(rounds):
-        first = turn % len(names)
-        for name in names[first:] + names[:first]:
+    for _ in range(rounds):
+        for name in order.sample(names, len(names)):
             spans[name].append(_enqueue_between_events(calls[name]))
     torch.cuda.synchronize()
     return {
