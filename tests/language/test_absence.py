@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lowering.harness import assert_computes, computed, kernel_of, numbered
-from tilec import TileError
+from tilec import TileError, from_source
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -294,3 +294,29 @@ def test_rows_that_a_range_keeps_in_bounds_do_not_clash(bounds, rows):
     x, out = numbered(rows, 3), numbered(2)
     kernel(x, out)
     assert out.sum() == x.sum()
+
+
+UNPACKING = """
+kernel k(packed: u8[64, P] align 16, x: f16[64, K] align 16, y: f32[64, 64]):
+    grid 1
+    acc = zeros((64, 64), f32)
+    for k in range(cdiv(K, 64)):
+        fields = load(packed, (0, k), (64, 32))[:, :, None] >> 4 * arange(2, dtype=u8) & 15
+        weights = fields.reshape((64, 64)).astype(f16) - 8
+        acc = mma(weights, transpose(load(x, (0, k), (64, 64))), acc)
+    store(y, (0, 0), acc)
+"""
+
+
+@pytest.mark.parametrize("width", [48, 32, 16])
+def test_unpacked_lanes_mask_the_other_operand_only_if_they_end_elsewhere(width):
+    random = np.random.default_rng(0)
+    packed = random.integers(0, 256, (64, width), dtype=np.uint8)
+    x, y = random.integers(-3, 4, (64, 96)).astype(np.float16), np.zeros((64, 64), np.float32)
+    x[:, 2 * width :] = np.inf
+    kernel = from_source(UNPACKING).k
+    kernel(packed, x, y)
+    weights = np.stack([packed & 15, packed >> 4], axis=-1).reshape(64, -1) - 8.0
+    np.testing.assert_array_equal(y, weights @ x[:, : 2 * width].T)
+    masks = re.findall(r"f16\[64, 64\] = select", kernel.compile(packed, x, y).ir)
+    assert len(masks) == (1 if width == 48 else 2)

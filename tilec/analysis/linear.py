@@ -66,13 +66,16 @@ class Prover:
     def inside(self, window: Window) -> bool:
         return self.starts_inside(window) and self.ends_inside(window)
 
-    def alike(self, a: Window, b: Window) -> bool:
-        """Whether the same positions of both windows lie inside their arrays."""
+    def alike(self, a: Window, b: Window, ratio: Rational = 1) -> bool:
+        """Whether the same positions of both windows lie inside their arrays.
+
+        Each position of `a` stands for `ratio` of those of `b`.
+        """
         return (
-            a.size == b.size
-            and self._equal(self._room(a), self._room(b))
+            a.size * ratio == b.size
+            and self._equal(scaled_sum((ratio, self._room(a))), self._room(b))
             and (
-                self.form(a.origin) == self.form(b.origin)
+                scaled_sum((ratio, self.form(a.origin))) == self.form(b.origin)
                 or (self.starts_inside(a) and self.starts_inside(b))
             )
         )

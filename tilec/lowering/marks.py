@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from tilec.analysis.linear import Prover, Window
@@ -29,6 +31,8 @@ class Cause(NamedTuple):
     windows: tuple[Window, ...]
     earlier: int = 0
     """How many iterations ago it was loaded, in loops that move the window."""
+    lanes: int = 1
+    """How many neighbouring lanes each position has become, as when bytes are unpacked."""
 
     def aged(self) -> Cause:
         return self._replace(earlier=min(self.earlier + 1, LONG_AGO))
@@ -93,7 +97,7 @@ def _alike(prover: Prover, a: Cause, b: Cause) -> bool:
     return (
         a.earlier == b.earlier < LONG_AGO
         and len(a.windows) == len(b.windows)
-        and all(map(prover.alike, a.windows, b.windows))
+        and all(map(partial(prover.alike, ratio=Fraction(a.lanes, b.lanes)), a.windows, b.windows))
     )
 
 

@@ -189,9 +189,16 @@ class Reshape(Rearrangement):
                 )
                 present = reshaped(broadcasted(present, before), after)
             axes = [a for olds, news in groups if mark.axes.intersection(olds) for a in news]
+            for olds, news in groups:
+                if len(news) == 1 and mark.axes == {olds[0]}:
+                    mark = _widened(mark, new[news[0]] // old[olds[0]])
             mark = mark.moved(axes, present)
             moved[mark.key] = _merged(moved[mark.key], mark) if mark.key in moved else mark
         return list(moved.values())
+
+
+def _widened(mark: Mark, times: int) -> Mark:
+    return replace(mark, causes=tuple(c._replace(lanes=c.lanes * times) for c in mark.causes))
 
 
 def _merged(a: Mark, b: Mark) -> Mark:
