@@ -59,6 +59,7 @@ FAULTS = [
     ("cute.arch.cp_async_bulk_wait_group(1, read=True)", "pass", "race"),
     ("cute.arch.sync_warp()\n        cute.copy(stmatrix", "cute.copy(stmatrix", "race"),
     ("cute.arch.fence_proxy()", "pass", "fence"),
+    ("cute.arch.sync_warp()\n        cute.copy(store", "cute.copy(store", "race"),
     ("cute.arch.cp_async_bulk_commit_group()", "pass", "race"),
     ("cute.arch.cp_async_bulk_wait_group(0, read=True)", "pass", "exit"),
 ]

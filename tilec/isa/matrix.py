@@ -129,7 +129,6 @@ class StoreMatrix(MatrixAccess):
         rows[:, :count] = matrices.swapaxes(2, 4) if op.attrs["transposed"] else matrices
         data = rows.view(np.uint8).reshape(machine.block_index.size, -1, accesses, ROW_BYTES)
         machine.store(op, self.addresses(op, operands[0]), self.addressing_lanes(machine, op), data)
-        machine.barriers.meet_warp(op)
         return []
 
 
