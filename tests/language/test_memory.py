@@ -193,11 +193,16 @@ def test_reshaping_small_and_written_arrays():
     assert_array_equal(found, numbered(3, 4))
 
 
-def test_a_reshape_that_only_the_block_can_check_is_empty_if_it_fails():
-    view = "x.slice(0, 0, bid(0) + 3).reshape((2, -1))"
-    line = f"store(out, (bid(0), 0), load({view}, (0, 0), (2, 2)))"
-    found = computed((4, 2), "i4", line, grid="2", x=numbered(8))
-    assert_array_equal(found, [[0, 0], [0, 0], [1, 2], [3, 4]])
+def test_a_reshape_that_only_the_block_can_check_is_asserted(monkeypatch):
+    def halves(step):
+        view = f"x.slice(0, 0, {step} * bid(0) + 2).reshape((2, -1))"
+        line = f"store(out, (bid(0), 0), load({view}, (0, 0), (2, 2)))"
+        return computed((4, 2), "i4", line, grid="2", x=numbered(8))
+
+    assert_array_equal(halves(2), [[1, 0], [2, 0], [1, 2], [3, 4]])
+    monkeypatch.setenv("TILEC_DEVICE", "cpu")  # a failed assertion ends a GPU's context
+    with pytest.raises(TileError, match="exactly the elements"):
+        halves(1)
 
 
 def test_a_flattened_array_keeps_wide_accesses():

@@ -30,6 +30,7 @@ from tilec.lowering.team import TRUE, Team, all_of
 from tilec.numerics.casts import convert_any
 from tilec.numerics.integer import cdiv, clamp, floordiv
 from tilec.ops.creation import inside
+from tilec.ops.debug import assert_
 from tilec.ops.promotion import category, kind_of, to_index, to_value
 from tilec.ops.shapes import reshaped
 from tilec.ops.tile import (
@@ -365,7 +366,7 @@ def _reshape_array(array: Array, shape: object, *more: object) -> Array:
     """A view of the same elements, in row-major order, in a new shape. One extent may be -1.
 
     The sizes must agree, and axes that merge must be compact. Each launch checks that, even for a
-    reshape in a branch. Where it depends on the block or on data, a view that fails is empty.
+    reshape in a branch. Where it depends on the block or on data, the kernel asserts it.
     """
     given = [
         to_index(n, "an array's extent") for n in ((shape, *more) if more else as_tuple(shape))
@@ -399,9 +400,10 @@ def _reshape_array(array: Array, shape: object, *more: object) -> Array:
 
 
 def _promised(condition: Value, message: str, shown: dict[str, Value]) -> Value:
-    """Has each launch check a condition, if the host can. Gives what is left for the kernel."""
+    """Has each launch check a condition, if the host can. Gives what the kernel asserts."""
     expr = host_expr(condition)
     if expr is None:
+        assert_(Tile(condition), message)
         return condition
     if condition.number != 1:
         values = ((label, host_expr(value)) for label, value in shown.items())
