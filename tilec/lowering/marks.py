@@ -79,16 +79,19 @@ class Mark:
             return self
         return replace(self, present=None)
 
-    def require_clear(self, prover: Prover, user: Span | None, remedy: str = PAD_WITH_ZERO) -> None:
-        """Refuses a reduction whose result would depend on a guess."""
+    def require_clear(self, prover: Prover, user: Span | None, remedy: str | None = None) -> None:
+        """Refuses a reduction whose result would depend on a guess.
+
+        A `remedy` says how to pad for one that zeros would change.
+        """
         for clash in self.clashes:
-            if clash.crossed and remedy == PAD_WITH_ZERO:
+            if clash.crossed and remedy is None:
                 continue  # the lanes crossed as zeros already
             if not clash.is_harmless(prover):
                 problem = _CROSSED if clash.crossed else _COMBINED
                 raise TileError(
                     f"{problem} (line {user.line if user else '?'}), so it is unclear which "
-                    f"lanes count; {remedy}",
+                    f"lanes count; {remedy or PAD_WITH_ZERO}",
                     clash.span,
                 )
 

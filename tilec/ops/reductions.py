@@ -79,11 +79,11 @@ class Reduce(TileOp):
 REDUCE = Reduce("reduce")
 
 
-def _remedy(combiner: Combiner, dtype: DType) -> str:
-    """How to pad a load so that its lanes outside the array do not change this reduction."""
+def _remedy(combiner: Combiner, dtype: DType) -> str | None:
+    """How to pad a load so that this reduction ignores the padding. None if zeros will do."""
     neutral = combiner.identities[0]
     if neutral == 0:
-        return PAD_WITH_ZERO
+        return None
     if dtype.is_float and not math.isfinite(neutral):
         mode = "NEG_INF" if "max" in combiner.name else "POS_INF"
         return f"give their loads padding_mode=PaddingMode.{mode}"
