@@ -19,6 +19,8 @@ KEPT_SHARE = 64
 """The pool keeps up to this fraction of the GPU's memory when it is idle."""
 KEEPING_STREAMS = 16
 """Half of that is divided among this many streams."""
+LASTING_STREAMS = 4
+"""The first to come never part with their memory, and so save the time of recording an event."""
 
 _DOING = "preparing scratch memory"
 
@@ -45,9 +47,11 @@ class Kept:
         self.event = event
         """Follows the last run, since the stream may be destroyed and cannot then be asked."""
         self.is_recorded = self.is_recent = False
-        # The legacy stream lasts for ever, so it saves the time and never parts with its memory.
-        self._record = stream != LEGACY_STREAM and functools.partial(
-            device.cuda.cuEventRecord, event, device.stream_object(stream)
+        # The legacy stream lasts for ever, so it is like one of the first.
+        self._record = (
+            event is not None
+            and stream != LEGACY_STREAM
+            and functools.partial(device.cuda.cuEventRecord, event, device.stream_object(stream))
         )
 
     def give_back(self) -> None:
@@ -105,7 +109,9 @@ class Scratch:
             with device.outside_capture():
                 if key in self._kept:
                     return self._kept[key]
-                if len(self._kept) < KEEPING_STREAMS:
+                if len(self._kept) < LASTING_STREAMS:
+                    kept = Kept(device, stream, None)
+                elif len(self._kept) < KEEPING_STREAMS:
                     flags = int(device.cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
                     kept = Kept(device, stream, checked(device.cuda.cuEventCreate(flags), _DOING))
                 elif idle := self._evict():

@@ -7,7 +7,7 @@ import pytest
 import tilec
 from runtime.fakes import PRIMARY_CONTEXTS, Status
 from tilec_runtime.driver import get_device
-from tilec_runtime.scratch import KEEPING_STREAMS, KEPT_SHARE, Scratch
+from tilec_runtime.scratch import KEEPING_STREAMS, KEPT_SHARE, LASTING_STREAMS, Scratch
 from tilec_runtime.streams import LEGACY_STREAM, PER_THREAD_STREAM
 
 LARGEST = (80 << 30) // KEPT_SHARE // 2 // KEEPING_STREAMS
@@ -91,6 +91,14 @@ def test_a_new_stream_inherits_the_memory_of_an_idle_one(cuda, scratch):
     assert run(scratch, 105) != addresses[-1]
 
 
+def test_the_first_streams_record_nothing_and_so_are_never_inherited_from(cuda, scratch):
+    lasting = {stream: run(scratch, stream) for stream in CROWD[:LASTING_STREAMS]}
+    assert not cuda.events
+    later = {run(scratch, stream) for stream in range(200, 200 + 10 * KEEPING_STREAMS)}
+    assert later.isdisjoint(lasting.values())
+    assert {stream: run(scratch, stream) for stream in lasting} == lasting
+
+
 @pytest.mark.parametrize("reason", ["busy", "launching", "unrecorded", "recent"])
 def test_memory_that_may_be_in_use_is_not_inherited(cuda, scratch, reason):
     owned = {run(scratch, stream) for stream in (LEGACY_STREAM, *CROWD[1:])}
@@ -117,4 +125,4 @@ def test_many_streams_and_sizes_keep_little_and_share_nothing_in_use(cuda, scrat
             assert cuda.pool[address] >= size
         cuda.busy = {each for each in cuda.busy if chance.random() < 0.98} | {stream}
         assert sum(cuda.pool.values()) <= KEEPING_STREAMS * LARGEST
-    assert len(cuda.pool) == len(cuda.events) == KEEPING_STREAMS
+    assert len(cuda.pool) == len(cuda.events) + LASTING_STREAMS == KEEPING_STREAMS
