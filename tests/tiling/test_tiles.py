@@ -202,6 +202,17 @@ def test_a_load_of_indices_does_not_make_a_lookup_a_transposition():
     assert "%blocks0.factor" in kernel.compile(table, np.zeros(1600, np.int32), out).thread_ir
 
 
+@pytest.mark.parametrize("total", ["{x} + {r}", "{r} + {x}"])
+def test_a_transposition_with_a_residual_follows_its_stores(device, total):
+    x, r = "transpose(load(x, (j, i), (64, 64)))", "load(r, (i, j), (64, 64))"
+    lines = "i, j = bid(0), bid(1)", f"store(y, (i, j), {total.format(x=x, r=r)})"
+    kernel = kernel_of("x, r, y", *lines, grid="cdiv(y.shape[0], 64), cdiv(y.shape[1], 64)")
+    x, r, y = (Placed(shape, BF16, 1, seed=shape[0]) for shape in [(131, 201), *[(201, 131)] * 2])
+    kernel(x.array, r.array, y.array)
+    y.assert_equals(x.array.T + r.array)
+    assert "%blocks1.factor" in kernel.compile(x.array, r.array, y.array).thread_ir
+
+
 def test_permute_refuses_an_output_that_it_would_not_fill():
     permute, x = script("permute")["permute"], np.ones((2, 3, 4))
     with pytest.raises(ValueError, match="contiguous"):

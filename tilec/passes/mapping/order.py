@@ -144,9 +144,9 @@ def _axis_along_memory(
         if view is not None and view.contiguous_axis is not None:
             (read if op.results else written).update(axes_of(view.origins[view.contiguous_axis]))
             sizes.add(view.type.size)
-    if len(read) == len(written) == len(sizes) == 1 and read != written:  # a transposition
+    if len(read - written) == len(written) == len(sizes) == 1:  # a transposition
         # Following the stores is best, unless that would read each short row at several times.
-        (across,), (down,) = read, written
+        (across,), (down,) = read - written, written
         is_short = ("lt", extents[across], ("min", extents[down], SHORT_AXIS))
         return across if launch.observe(is_short) else down
     return (read | written).pop() if len(read | written) == 1 else None
