@@ -2,6 +2,7 @@
 
 from benchmarks.memory import add_case, permute_case, rmsnorm_case, softmax_case, transpose_case
 from benchmarks.workloads.cross_entropy import cross_entropy_case
+from benchmarks.workloads.embedding import lookup_case
 
 _ELEMENTS = 1 << 27
 _LENGTHS = 33, 127, 1000, 4093, 32768, 50257, 131072, 262144
@@ -16,6 +17,8 @@ CASES = [
         for case in (softmax_case, rmsnorm_case, cross_entropy_case)
         for length in _LENGTHS
     ),
+    lookup_case(65536, 400000, 301),
+    lookup_case(32768, 50257, 1401),
     transpose_case(16383, 16385),
     permute_case((509, 515, 1023), (2, 0, 1)),
     permute_case((509, 515, 1023), (0, 2, 1)),

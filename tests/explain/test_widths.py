@@ -103,7 +103,8 @@ kernel pick(ids: i32[64], x: f16[M, N] align 16, y: f16[64, 64] align 16):
 def test_a_gather_names_the_condition_that_fails():
     source = GATHER.format(columns="arange(64)")
     gather = access_to("x", compiled := only_kernel(source).compile())
-    assert (gather.bits, gather.limit.text) == (16, "the array's rows are not known to be aligned")
+    assert (gather.bits, gather.way) == (128, "realigned")
+    assert gather.limit.text == "the array's rows are not known to be aligned"
     assert_improved(gather, compiled, only_kernel(amended(source, gather.advice)).compile())
     gather = access_to("x", only_kernel(GATHER.format(columns="2 * arange(64)")).compile())
     assert "not known to count up" in gather.limit.text and not gather.advice

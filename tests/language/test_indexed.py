@@ -29,7 +29,7 @@ def taken(array, *indices, padding=0):
 def read_widths(kernel, *arguments):
     """In bytes, of the loads from `x`."""
     text = kernel.compile(*arguments).thread_ir
-    return {int(width) for width in re.findall(r"= ld .*memory=\('x',\).*width=(\d+)", text)}
+    return {int(width) for width in re.findall(r"= ld (?=.*memory=\('x',\)).*width=(\d+)", text)}
 
 
 @pytest.mark.parametrize("dtype", [bool, "i1", "f2", ml_dtypes.bfloat16, "f4", "u8"])
@@ -133,8 +133,9 @@ def test_the_launch_is_asked_for_divisibility():
         aligned(numbered(10, 80, dtype="f2")),
     )
     odd_pitch = aligned(numbered(10, 84, dtype="f2"))[:, :80]
-    cases = [(base, 24, 16), (base, 20, 8), (base[:, :78], 24, 16, 4), (base[:, 1:73], 8, 2)]
-    for x, start, *widths in [*cases, (odd_pitch, 24, 8)]:
+    cases = [(base, 24, 16), (base, 20, 8), (base[:, :78], 24, 16, 4), (base[:, 1:63], 8, 2)]
+    realigned = base[:, 1:73], 8, 16
+    for x, start, *widths in [*cases, (odd_pitch, 24, 8), realigned]:
         out = aligned(np.zeros((11, 64), "f2"))
         kernel(x, IDS, out, start)
         assert_array_equal(out, taken(x, IDS[:, None], start + np.arange(64)))

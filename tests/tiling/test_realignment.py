@@ -170,3 +170,82 @@ def test_tiles_that_divide_their_arrays_have_no_tests_and_serve_no_other_launch(
         add(a.array, b.array, c.array)
         c.assert_equals(a.array + b.array)
         assert ("setp" in add.compile(a.array, b.array, c.array).ptx) == (length == 4104)
+
+
+ROW_INDICES = "(load(ids, 0, 12)[:, None], j + arange(150))"
+IDS = np.array([6, 0, 7, 3, -1, 5, 1, 2**31 - 1, 4], np.int32)
+"""Three are out of bounds, and the tile's last three are absent."""
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float16, np.float32, np.complex64])
+@pytest.mark.parametrize(("gap", "offset"), [(0, 0), (3, 5), (11, 1)])
+def test_indexed_rows_over_every_edge_whose_alignment_changes(device, dtype, gap, offset):
+    read = kernel_of("x, ids, y, j", f"store(y, (0, 0), gather(x, {ROW_INDICES}))")
+    tile = "load(x, (0, 0), (12, 150), padding_mode=PaddingMode.ZERO)"
+    write = kernel_of("x, ids, y, j", f"scatter(y, {ROW_INDICES}, {tile})")
+    x, source = Placed((7, 181), dtype, offset, gap).array, Placed((12, 150), dtype, seed=2).array
+    lanes = np.flatnonzero((IDS >= 0) & (IDS < 7))
+    for j in [-150, -149, -3, 0, 17, 38, 180, 181]:
+        rows, present = window(x, (0, j), (7, 150), 0)
+        out, expected = Placed((12, 150), dtype, 2), np.zeros((12, 150), dtype)
+        expected[lanes] = rows[IDS[lanes]]
+        read(x, IDS, out.array, j)
+        out.assert_equals(expected)
+
+        y, columns = Placed((7, 181), dtype, offset, gap, seed=1), np.flatnonzero(present[0])
+        expected = y.array.copy()
+        expected[np.ix_(IDS[lanes], columns + j)] = source[np.ix_(lanes, columns)]
+        write(source, IDS, y.array, j)
+        y.assert_equals(expected)
+    loads = global_accesses(read.compile(x, IDS, out.array, j).ptx, "ld")
+    stores = global_accesses(write.compile(source, IDS, y.array, j).ptx, "st")
+    assert ("v4" in loads, "v4" in stores) == (x.itemsize <= 2, x.itemsize <= 4)
+
+
+def test_a_load_beside_a_gather_of_odd_rows_is_wide_too(device):
+    rows = "gather(x, (load(ids, 0, 12)[:, None], arange(200)))"
+    kernel = kernel_of("x, ids, r, y", f"store(y, (0, 0), {rows} + load(r, (0, 0), (12, 200)))")
+    x, r, y = (Placed((12, 191), BF16, offset, seed=offset) for offset in range(3))
+    arrays = x.array, np.arange(12, dtype=np.int32)[::-1].copy(), r.array, y.array
+    kernel(*arrays)
+    y.assert_equals(x.array[::-1] + r.array)
+    assert set(global_accesses(kernel.compile(*arrays).ptx, "ld")) == {"v4", "b32"}
+
+
+@pytest.mark.parametrize("mask", ["rows % 3 != 1", "columns % 3 != 1", "columns < 77"])
+def test_masked_lanes_of_odd_rows_are_neither_read_nor_written(device, mask):
+    kernel = kernel_of(
+        "x, y, z",
+        "rows, columns = (5 * arange(8) % 8)[:, None], arange(136)[None]",
+        f"store(y, (0, 0), gather(x, (rows, columns), mask={mask}, padding_value=9))",
+        f"scatter(z, (rows, columns), 9, mask={mask})",
+    )
+    x, y, z = (Placed((8, 131), np.int16, offset, seed=offset) for offset in (1, 2, 3))
+    order, before = 5 * np.arange(8) % 8, z.array.copy()
+    on = eval(mask, {"rows": np.arange(8)[:, None], "columns": np.arange(131)})
+    kernel(x.array, y.array, z.array)
+    y.assert_equals(np.where(on, x.array, 9)[order])
+    z.assert_equals(np.where(on, 9, before))
+
+
+def test_odd_rows_that_are_scattered_twice_keep_program_order(device):
+    kernel = kernel_of(
+        "ids, y",
+        "for turn in range(ids.shape[0]):",
+        "    rows = load(ids, (turn, 0), (1, 16)).reshape(16, 1)",
+        "    scatter(y, (rows, arange(256)), gather(y, (rows, arange(256))) * 2 + turn)",
+    )
+    ids = np.random.default_rng(0).permuted(np.tile(np.arange(16, dtype=np.int32), (3, 1)), axis=1)
+    y = Placed((16, 251), np.int16, 1)
+    expected = y.array * 8 + 4
+    kernel(ids, y.array)
+    y.assert_equals(expected)
+
+
+def test_a_row_that_is_scattered_to_twice_takes_each_element_from_one_of_them(device):
+    kernel = kernel_of(
+        "x, y", "scatter(y, ((arange(8) // 2)[:, None], arange(128)), load(x, (0, 0), (8, 128)))"
+    )
+    x, y = Placed((8, 127), np.float32).array, Placed((4, 127), np.float32, 1)
+    kernel(x, y.array)
+    y.assert_equals(np.where(y.array == x[::2], x[::2], x[1::2]))

@@ -18,6 +18,7 @@ from tilec.isa.memory import MAX_ACCESS_BYTES, SHARED_ADDRESS
 from tilec.isa.threads import THREAD_INDEX
 from tilec.layout.distribution import Distribution
 from tilec.lowering.access import Term, View
+from tilec.ops.addressing import IndexedRows
 from tilec.ops.lanes import Vector
 from tilec.threads.transfers import Place
 from tilec_runtime.expressions import evaluate
@@ -72,7 +73,7 @@ class _Describer:
             yield from self.run(**details)
         elif remark.topic == "lanes":
             yield from self.lanes(remark)
-        else:
+        elif not isinstance(details["view"], IndexedRows):  # its lanes have a remark of their own
             yield from self.window(details["view"], details.get("layout"))
 
     def window(self, view: View, layout: Distribution | None) -> Iterator[Bound]:

@@ -165,6 +165,10 @@ class View:
         held = replace(layout, values=(Mode(run, axis, 1),)) if writes else layout
         return held.warp_run(axis, WARP) >= min(SECTOR // abs(pitch), self.type.shape[axis])
 
+    def at(self, layout: Distribution, registers: Table) -> View:
+        """The view as these registers see it, which differs only where indices choose its rows."""
+        return self
+
     @cached_property
     def pitches(self) -> list[Value]:
         """The strides in bytes."""

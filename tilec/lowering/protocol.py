@@ -30,7 +30,8 @@ class Priority(IntEnum):
     OPERAND = 3
     STORE = 4
     LOAD = 5
-    DEFAULT = 6
+    TRANSPOSED_LOAD = 6
+    DEFAULT = 7
 
 
 class Wish(NamedTuple):

@@ -85,6 +85,7 @@ def load_realigned(
     remark("realigned", builder().span, view=view, width=WORD, how=_READING)
     axis, run, dtype = view.tile_order[0], view.run, view.type.dtype
     registers = layout.in_runs(axis)
+    view = view.at(layout, registers[::run])
     coordinates = team.coordinates(layout, registers[::run])
     column, shift = coordinates[axis], misalignment(view, coordinates, WORD)
     address, offsets = view.addresses(coordinates)
@@ -147,8 +148,8 @@ def store_shifted(
     view: View,
     layout: Distribution,
     data: Value,
-    arrays: tuple[str, ...],
     step: int | None = None,
+    **place: Any,
 ) -> None:
     """For rows that may start anywhere, from any layout.
 
@@ -159,14 +160,16 @@ def store_shifted(
     axis, run, data = view.tile_order[0], view.run, convert_any(data, in_memory(data.dtype))
     box = padded_to_words(view)
     words = replace(view.coalesced_layout(team.threads), shape=box)
+    ends = Distribution.blocked(with_extent(box, axis, 2 * run), view.tile_order, 1, team.threads)
+    registers = words.in_runs(axis)
+    view, at_ends = view.at(words, registers[::run]), view.at(ends, np.arange(ends.registers))
     own, following = Part.whole(words), Part.whole(words).starting_at(axis, run)
     written = replace(layout, shape=box) if layout.padded_shape[axis] >= box[axis] else layout
     arrangement = arrange((Part.whole(written)._replace(shape=box),), own, data.dtype.size)
     staged, side = Staged.of(team, data.dtype, arrangement), arrangement.reader
     staged.write(data, arrangement.writers[0], 0)
-    place = {"memory": arrays, **own_bytes(view)}
+    place |= own_bytes(view)
 
-    registers = words.in_runs(axis)
     coordinates = team.coordinates(words, registers[::run])
     ahead = misalignment(view, coordinates, WORD, ahead=True)
     first, last = _share(view, coordinates, step)
@@ -183,14 +186,12 @@ def store_shifted(
     wide = {"width": WORD, "offsets": offsets}
     memory.store(_shifted(near, far, ahead), add(address, ahead), enabled, **wide, **place)
 
-    shape = with_extent(box, axis, 2 * run)
-    ends = Distribution.blocked(shape, view.tile_order, 1, team.threads)
     needed = lt(team.thread, ends.thread_count)
     if step is not None:
         window = view.windows[axis]
         near_end = lt(sub(window.extent, window.origin), window.size)
         needed = and_(needed, or_(eq(window.origin, 0), near_end))
-    if_else(needed, partial(_store_ends, staged, side, view, ends, step, place), diverges=True)
+    if_else(needed, partial(_store_ends, staged, side, at_ends, ends, step, place), diverges=True)
 
 
 def padded_to_words(view: View) -> tuple[int, ...]:

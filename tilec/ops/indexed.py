@@ -25,6 +25,7 @@ from tilec.isa.conversion import pick, repack
 from tilec.lowering.access import Accesses, in_memory
 from tilec.lowering.exchange import exchange
 from tilec.lowering.protocol import Lowering, Reader
+from tilec.lowering.realignment import load_realigned, store_shifted
 from tilec.lowering.regrouping import ONE
 from tilec.lowering.team import ZERO
 from tilec.numerics.casts import cast, convert_any
@@ -84,6 +85,10 @@ class Gather(IndexedAccess, Reader):
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         layout, arrays, dtype = self.access_layout(op, lowering), op.attrs["array"], op.result.dtype
         cache = "nc" if all(map(lowering.aliasing.is_constant, arrays)) else None
+        if rows := self.realigned_rows(op, lowering, layout):
+            padding = None if "unpadded" in op.attrs else 0.0
+            data = load_realigned(lowering.team, rows, layout, padding, memory=arrays, cache=cache)
+            return [exchange(lowering.team, data, layout, lowering.layout(op.result))]
         along, length = self.usual_vector(op)
         # Unpacking inside a branch would wait there for the data.
         word = memory.word_type(math.gcd(length, layout.vector_length(along)) * dtype.size)
@@ -107,13 +112,16 @@ class Scatter(IndexedAccess):
     def lower(self, op: Op, lowering: Lowering) -> Sequence[Value]:
         layout = self.access_layout(op, lowering)
         data = lowering.fragment(self.tile(op), layout)
-        data = convert_any(data, in_memory(data.dtype))
-        owner, place = lowering.team.is_owner(layout), {"memory": op.attrs["array"]}
+        place = {"memory": op.attrs["array"], "may_collide": True}
+        if rows := self.realigned_rows(op, lowering, layout):
+            store_shifted(lowering.team, rows, layout, data, **place)
+            return []
+        data, owner = convert_any(data, in_memory(data.dtype)), lowering.team.is_owner(layout)
 
         def write(accesses: Accesses) -> list[Value]:
             registers, address, enabled, attrs = accesses
             enabled = and_(enabled, owner)
-            memory.store(pick(data, registers), address, enabled, may_collide=True, **attrs | place)
+            memory.store(pick(data, registers), address, enabled, **attrs | place)
             return []
 
         return self.widely(op, lowering, layout, write)

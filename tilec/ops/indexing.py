@@ -14,20 +14,20 @@ from tilec.analysis.linear import Prover, Window
 from tilec.ir.builder import builder
 from tilec.ir.control import if_else
 from tilec.ir.nodes import Effect, Op, Value
-from tilec.ir.numbers import constant
 from tilec.ir.remarks import remark
-from tilec.ir.types import Shape, index
-from tilec.isa.arithmetic import add, mul, or_, sub, xor
+from tilec.ir.types import Shape
+from tilec.isa.arithmetic import or_, xor
 from tilec.isa.conversion import pick, register, spread
 from tilec.isa.memory import MAX_ACCESS_BYTES
 from tilec.layout.distribution import Distribution
-from tilec.lowering.access import MAX_OFFSET, Accesses, Edges
+from tilec.lowering.access import Accesses, Edges, View
 from tilec.lowering.coalescing import is_wasteful
 from tilec.lowering.code_size import check_share
 from tilec.lowering.marks import Cause, Mark
 from tilec.lowering.protocol import Lowering, Marking, Priority, TileOp, Wish
-from tilec.lowering.team import ZERO, all_of
-from tilec.numerics.casts import convert_any
+from tilec.lowering.realignment import holds_words
+from tilec.lowering.team import ZERO
+from tilec.ops.addressing import IndexedRows, locate
 from tilec.ops.contiguity import Runs
 from tilec.ops.lanes import Axis, Lanes, Vector
 from tilec.ops.mark_merging import all_needed
@@ -39,7 +39,8 @@ class IndexedAccess(TileOp):
 
     The absence pass adds the masks of absent lanes, and records `_edges` and `vector`. Later
     passes may rewrite the indices into forms from which those could not be proved again. It also
-    records `ragged`, if a longer vector would serve all but the threads at an edge.
+    records `ragged`, if a longer vector would serve all but the threads at an edge. Tiling sets
+    `realigned` where its `rows` are to move in whole words, and `unpadded` as for a load.
     """
 
     pure = False
@@ -47,7 +48,7 @@ class IndexedAccess(TileOp):
     inputs = 0
     """How many tiles of data it takes to memory."""
     takes_ragged = False
-    """Whether it is lowered by `widely`."""
+    """Whether it is lowered by `widely`, or else realigned."""
 
     @property
     def writes(self) -> bool:
@@ -130,7 +131,25 @@ class IndexedAccess(TileOp):
         axis, length = op.attrs["vector"]
         return Vector(axis, op.attrs.get("ragged", length))
 
+    def rows(self, op: Op) -> IndexedRows | None:
+        """The access as rows that could be realigned, if it has them."""
+        if not self.takes_ragged:
+            return None
+        return IndexedRows.of_lanes(self.lanes(op), self.fastest_axes(op))
+
+    def realigned_rows(self, op: Op, lowering: Lowering, layout: Distribution) -> View | None:
+        if "realigned" not in op.attrs or (rows := self.rows(op)) is None:
+            return None
+        if not self.writes and not holds_words(rows, layout):
+            return None
+        check_share(op, layout)
+        width = MAX_ACCESS_BYTES
+        remark("lanes", op.span, op=op, layout=layout, longest=width, width=width)
+        return rows.lowered(lowering)
+
     def _best_layout(self, op: Op, threads: int) -> Distribution:
+        if "realigned" in op.attrs and (rows := self.rows(op)):
+            return rows.coalesced_layout(threads)
         if "ragged" not in op.attrs:
             return self.coalesced_layout(op, threads)
         shape, order = self.tile(op).shape, self.fastest_axes(op)
@@ -168,6 +187,8 @@ class IndexedAccess(TileOp):
         # No vector of the widest elements is looked for, so they may well be neighbours.
         item = tile.dtype.size
         matters = tile.type.size > threads and (self._has_runs(op) or item == MAX_ACCESS_BYTES)
+        if self.writes and "realigned" in op.attrs:  # it goes through shared memory from any layout
+            matters = False
         for held in filter(lowering.has_layout, self._whole_tiles(op)):
             layout = lowering.layout(held)
             if not (matters and is_wasteful(layout, axis, length, item, self.writes)):
@@ -200,51 +221,14 @@ class IndexedAccess(TileOp):
     def accesses(
         self, op: Op, lowering: Lowering, layout: Distribution, longest: int = MAX_ACCESS_BYTES
     ) -> Accesses:
-        lanes, team, (along, length) = self.lanes(op), lowering.team, op.attrs["vector"]
+        lanes, (along, length) = self.lanes(op), op.attrs["vector"]
         check_share(op, layout)
-        shape, item = lanes.type.shape, lanes.type.dtype.size
+        item = lanes.type.dtype.size
         length = math.gcd(length, longest, layout.vector_length(along))
         remark("lanes", op.span, op=op, layout=layout, longest=longest, width=length * item)
         registers = layout.in_runs(along)
-        firsts = registers[::length]
-        coordinates = team.coordinates(layout, firsts)
-
-        def held(value: Value) -> Value:
-            if not value.shape:
-                return lowering[value]
-            return lowering.fragment(value, layout.collapsed(value.shape))
-
-        def for_each_access(row: Value, source: Value) -> Value:
-            if not source.shape or not row.shape:
-                return row
-            places = layout.value_coordinates[firsts] * (np.array(source.shape) > 1)
-            return pick(row, layout.collapsed(source.shape).registers_at(places))
-
-        address, offsets = lowering[lanes.address], np.zeros(len(firsts), np.int64)
-        tests = [team.valid(layout, range(len(shape)), firsts)]
-        tests += [for_each_access(held(mask), mask) for mask in lanes.masks]
-        # What varies least is added first, so that lanes share the sums.
-        for axis in sorted(lanes.axes, key=lambda axis: axis.position.type.size):
-            position, extent = convert_any(held(axis.position), index), lowering[axis.extent]
-            pitch = mul(lowering[axis.stride], item)
-            address = add(address, for_each_access(mul(position, pitch), axis.position))
-            if axis.along is None:
-                test = axis.holds_in_registers(position, extent)
-                tests.append(for_each_access(test, axis.position))
-                continue
-            coordinate, (start, end) = coordinates[axis.along], axis.edges
-            tests.append(
-                coordinate.between(
-                    sub(0, position) if start else None, sub(extent, position) if end else None
-                )
-            )
-            address, exact = add(address, mul(coordinate.base, pitch)), pitch.fact.exact
-            if exact is not None and abs(exact) * layout.padded_shape[axis.along] < MAX_OFFSET:
-                offsets += np.array(coordinate.offsets) * exact
-            elif any(coordinate.offsets):
-                address = add(address, mul(constant(index, coordinate.offsets), pitch))
-        attrs = {"width": length * item, "offsets": tuple(offsets.tolist())}
-        return Accesses(registers, address, all_of(tests), attrs)
+        address, offsets, enabled = locate(lanes, lowering, layout, registers[::length])
+        return Accesses(registers, address, enabled, {"width": length * item, "offsets": offsets})
 
 
 def _inherited_marks(op: Op, shape: Shape, marking: Marking) -> list[Mark]:

@@ -109,6 +109,8 @@ class TileAccess(TileOp):
         if op.attrs["layout"] is not None:
             return [Wish(Priority.USER, self.tile(op), op.attrs["layout"])]
         priority = Priority.STORE if self.writes else Priority.LOAD
+        if "transposed" in op.attrs:  # another load may lie along the store's rows already
+            priority = Priority.TRANSPOSED_LOAD
         return [Wish(priority, self.tile(op), self.coalesced_layout(op, threads))]
 
     def access_layout(self, op: Op, lowering: Lowering) -> Distribution:
@@ -197,7 +199,7 @@ class Store(TileAccess):
             held = lowering.has_layout(tile)
             layout = lowering.layout(tile) if held else view.coalesced_layout(team.threads)
             data = lowering.fragment(tile, layout)
-            store_shifted(team, view, layout, data, arrays, op.attrs.get("step"))
+            store_shifted(team, view, layout, data, op.attrs.get("step"), memory=arrays)
         else:
             layout = self.access_layout(op, lowering)
             write = store_peeled if holds_words(view, layout) else store_fragment

@@ -89,7 +89,7 @@ def gather_lanes(p):
         source = p.pick(lambda v: v.is_clear)
         shape, (indices, extents) = source.shape, data_indices(p, source)
         if p.chance(0.4):  # whole rows, as in an embedding
-            n = p.choice([3, 8, 16, 20, 64])
+            n = p.choice([3, 8, 16, 20, 64, 131, 136])
             indices = [*(f"expand_dims({index}, -1)" for index in indices), f"arange({n})"]
             shape, extents = (*shape, n), [*extents, p.choice([n, n, n - 1, n + 8])]
     padding = p.either(f", padding_value={literal(p, dtype)}", 0.4 * (dtype not in STORAGE))

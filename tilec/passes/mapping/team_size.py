@@ -10,6 +10,7 @@ from tilec.isa.threads import (
 )
 from tilec.lowering.protocol import communicates, cuts_tiles, is_per_thread, view_of
 from tilec.lowering.team import Team
+from tilec.ops.indexed import GATHER
 from tilec.ops.indexing import IndexedAccess
 from tilec.ops.joins import CONCATENATE
 from tilec.ops.reductions import REDUCE
@@ -40,7 +41,9 @@ def team_for_tiles(body: Region, split: Split) -> Team:
     reductions = sum(map(communicates, ops))
     # A thread that has a vector of each half of a tile can take them apart for free.
     cuts = any(map(cuts_tiles, ops))
-    share = BYTES_PER_THREAD * (4 if reductions > 1 else 2 if cuts else 1)
+    # Finding a misaligned row costs a thread more than moving a vector of it.
+    seeks = any(op.kind is GATHER and "realigned" in op.attrs for op in ops)
+    share = BYTES_PER_THREAD * (4 if reductions > 1 or seeks else 2 if cuts else 1)
     # A join is free only if each thread has a share of the pieces, so their size is a limit too.
     joins = [op for op in ops if op.kind is CONCATENATE and op.result.type.size == elements]
     pieces = [max(piece.type.size for piece in op.operands) for op in joins]

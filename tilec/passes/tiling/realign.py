@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tilec.analysis.host import LaunchFacts
+from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.linear import Prover
-from tilec.ir.nodes import Region
+from tilec.ir.nodes import Op, Region
 from tilec.lowering.access import LINE, Edges, View
+from tilec.lowering.protocol import Reader, TileAxis
 from tilec.lowering.realignment import PEELED, SHIFTED, WORD, padded_to_words
-from tilec.ops.memory import LOAD
-from tilec.passes.tiling.axes import accesses_of, can_retile, dimensions, windows_of
+from tilec.ops.indexing import IndexedAccess
+from tilec.ops.memory import TileAccess
+from tilec.passes.tiling.axes import Dimension, can_retile, dimensions
 from tilec.passes.tiling.split import PART
 
 SHORTEST_ROW = LINE
@@ -20,6 +22,8 @@ SMALLEST_TILE = 4 * LINE
 """One word for each thread of a warp."""
 _LARGEST_SHIFTED_TILE = 1 << 16
 """What shared memory takes in one piece."""
+_WIDEST_GATHER, _WIDEST_SCATTER = 2, 4
+"""The bytes of the widest accesses that shifting beats, where indices choose the rows."""
 _CHOICES = "realigned", "transposed", "unpadded"
 
 
@@ -28,10 +32,15 @@ def realignment(view: View) -> str | None:
     axis, item = view.contiguous_axis, view.type.dtype.size
     if axis is None or axis != view.tile_order[0] or view.vector * item == WORD:
         return None
-    if view.type.shape[axis] * item < SHORTEST_ROW or view.type.size * item < SMALLEST_TILE:
+    if not _is_long(view):
         return None
     starts = replace(view, edges=(Edges(end=False),) * len(view.edges)).alignment_terms()
     return SHIFTED if any(term.fact.divisor % WORD for term in starts) else PEELED
+
+
+def _is_long(view: View) -> bool:
+    item, row = view.type.dtype.size, view.type.shape[view.tile_order[0]]
+    return row * item >= SHORTEST_ROW and view.type.size * item >= SMALLEST_TILE
 
 
 def can_shift(view: View, growth: int = 1) -> bool:
@@ -45,32 +54,68 @@ def choose_realignment(body: Region, launch: LaunchFacts, clustered: bool, thrif
 
     `thrifty` keeps stores out of shared memory.
     """
-    for op, _ in accesses_of(body):  # an attempt that ran out of shared memory may have set them
+    views: dict[Op, View] = {}
+    for op in body.walk():
+        if not isinstance(op.kind, TileAccess | IndexedAccess):
+            continue
+        # An attempt that ran out of shared memory may have set them.
         op.attrs = {name: value for name, value in op.attrs.items() if name not in _CHOICES}
-    accesses, shifted = list(accesses_of(body)), []
-    for op, view in accesses:
-        way = SHIFTED if "step" in op.attrs else realignment(view)
-        # Two words for each run would double the registers, which are what limits a cluster.
-        if clustered and op.results and view.type.dtype.size >= 4 and view.type.size > PART:
-            way = None if way == SHIFTED else way
-        shifts = way == SHIFTED and not op.results
-        fits = not shifts or (can_shift(view) and not thrifty)
-        if way and fits and op.attrs["layout"] is None:
-            op.attrs = op.attrs | {"realigned": way}
-            shifted += [(op.operands[-1], view.tile_order[0])] * shifts
-    if not any("realigned" in op.attrs for op, _ in accesses) or not can_retile(body):
-        return
-    known, prover = dimensions(body), Prover(launch)
-    rows = {known[member] for member in shifted if member in known}
-    written = [placed for op, _ in accesses if not op.results for placed in windows_of(op)]
-    for op, view in (pair for pair in accesses if pair[0].results):
+        view: View | None
+        if isinstance(op.kind, TileAccess):
+            view = views[op] = op.kind.view(op)
+            way = _way_for_window(op, view, clustered)
+        else:
+            view = op.kind.rows(op)
+            vector = op.kind.usual_vector(op).length
+            way = _way_for_rows(op, view, vector, launch) if view else None
+        if view and way and (op.results or way == PEELED or (can_shift(view) and not thrifty)):
+            op.attrs, views[op] = op.attrs | {"realigned": way}, view
+    if any("realigned" in op.attrs for op in views) and can_retile(body):
+        _describe_loads(views, dimensions(body), Prover(launch))
+
+
+def _way_for_window(op: Op, view: View, clustered: bool) -> str | None:
+    way = SHIFTED if "step" in op.attrs else realignment(view)
+    # Two words for each run would double the registers, which are what limits a cluster.
+    crowds = clustered and op.results and view.type.dtype.size >= 4 and view.type.size > PART
+    return None if op.attrs["layout"] is not None or (crowds and way == SHIFTED) else way
+
+
+def _way_for_rows(op: Op, view: View, vector: int, launch: LaunchFacts) -> str | None:
+    axis, item = view.tile_order[0], view.type.dtype.size
+    if vector * item > (_WIDEST_GATHER if op.results else _WIDEST_SCATTER) or not _is_long(view):
+        return None
+    extent = host_expr(view.extents[axis])
+    is_short = extent is not None and launch.observe(("lt", extent, SHORTEST_ROW // item))
+    return None if is_short else SHIFTED
+
+
+def _describe_loads(
+    views: dict[Op, View], known: dict[TileAxis, Dimension], prover: Prover
+) -> None:
+    def dimension(op: Op, axis: int) -> Dimension | None:
+        return known.get((op.result if op.results else op.operands[-1], axis))
+
+    def is_lanewise(op: Op, along: Dimension) -> bool:
+        """A gather or scatter of rows treats the lanes of a row as a load or store does."""
+        return op in views and dimension(op, views[op].tile_order[0]) is along and not along.square
+
+    stores = {op: view for op, view in views.items() if not op.results}
+    shifted = (op for op in stores if op.attrs.get("realigned") == SHIFTED)
+    rows = {dimension(op, stores[op].tile_order[0]) for op in shifted} - {None}
+    for op, view in (pair for pair in views.items() if pair[0].results):
         first, *slower = view.tile_order
-        if any(known.get((op.result, axis)) in rows for axis in slower):
+        if any(dimension(op, axis) in rows for axis in slower):
             op.attrs = op.attrs | {"transposed": True}
         # Rows outside the array then hold zeros, which must be their padding.
-        zeros = LOAD.zero_fills(op) or not any(any(view.edges[axis]) for axis in slower)
+        assert isinstance(op.kind, Reader)
+        zeros = op.kind.zero_fills(op) or not any(any(view.edges[axis]) for axis in slower)
         if "realigned" in op.attrs and any(view.edges[first]) and zeros:
-            dimension = known[op.result, first]
-            along = [x.window for x in written if known.get((x.tile, x.axis)) is dimension]
-            if not dimension.mixers and all(prover.alike(view.windows[first], x) for x in along):
+            along = known[op.result, first]
+            if all(is_lanewise(mixer, along) for mixer in along.mixers) and all(
+                prover.alike(view.windows[first], window)
+                for store, written in stores.items()
+                for axis, window in enumerate(written.windows)
+                if dimension(store, axis) is along
+            ):
                 op.attrs = op.attrs | {"unpadded": True}
