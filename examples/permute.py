@@ -6,10 +6,12 @@ import numpy as np
 
 import tilec
 
-TILE_BYTES, LARGEST_TILE = 16384, 16384
-"""The size that a tile should have, and the most elements that one block can hold."""
-LINE, RUN = 128, 1024
-"""The bytes that a tile should take at a stretch from x, and give to y."""
+TILE_BYTES, LARGEST_TILE = 32768, 16384
+"""The most bytes, and elements, that one block should hold."""
+SIDE, RUN = 256, 1024
+"""The bytes along each side of a square tile, and those that a narrow one gives y at a stretch."""
+NARROW = 256
+"""The elements in the longest row of y that a tile takes whole, unless rows lie end to end."""
 
 
 @tilec.kernel
@@ -18,22 +20,26 @@ def copy_tiles(x, y, SHAPE: tilec.Constant[tuple]):
     tilec.store(y, place, tilec.load(x, place, SHAPE))
 
 
-def _even_share(extent, most):
-    """The shortest multiple of 16 that covers `extent` in as few tiles as `most` would."""
-    return min(tilec.cdiv(extent, 16 * tilec.cdiv(extent, most)) * 16, extent)
+def _even_share(extent, most, item):
+    """The fewest 16-byte words that cover `extent` in as few tiles as `most` elements would."""
+    word = 16 // item
+    words = tilec.cdiv(extent, word)
+    return min(tilec.cdiv(words, tilec.cdiv(words, max(most // word, 1))) * word, extent)
 
 
 def _tile(inner, height, width, axes, item):
     """One that is as wide as y goes on into y's next axis, since a run's ends cost a sector."""
-    last, room, least = len(axes) - 1, min(TILE_BYTES // item, LARGEST_TILE), LINE // item
+    last, room, side = len(axes) - 1, min(TILE_BYTES // item, LARGEST_TILE), SIDE // item
     if axes[last] == last:
         columns = min(width, 4 * RUN // item)
         return 1, min(1 << (8 * RUN // (item * columns)).bit_length(), height), columns
-    fitting = LARGEST_TILE // (width * least)
-    slabs = 1 if axes[last - 1] == last else min(tilec.cdiv(RUN, width * item), inner, fitting)
-    if not fitting or (slabs == 1 and axes[last - 1] != last and width > 128):
-        slabs, width = 1, 128
-    return slabs, _even_share(height, max(room // (width * slabs) // 16 * 16, least)), width
+    if axes[last - 1] == last and width <= 2 * NARROW:
+        fits = height * width <= room
+        return 1, height if fits else _even_share(height, room // (2 * width), item), width
+    if width > NARROW:
+        return 1, _even_share(height, min(side, room // side), item), side
+    rows = _even_share(height, side // 4, item)
+    return min(max(RUN // (width * item), 1), room // (rows * width), inner), rows, width
 
 
 def _arranged(array, order):
