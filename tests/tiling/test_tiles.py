@@ -213,6 +213,31 @@ def test_a_transposition_with_a_residual_follows_its_stores(device, total):
     assert "%blocks1.factor" in kernel.compile(x.array, r.array, y.array).thread_ir
 
 
+@pytest.mark.parametrize("dtype", [np.int8, BF16, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(75, 7, 45), (63, 9, 131), (255, 3, 17), (301, 2, 70)])
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0)])
+def test_permute_into_short_rows(device, dtype, shape, order):
+    x, y = Placed(shape, dtype, 1), Placed([shape[a] for a in order], dtype, 3, seed=1)
+    script("permute")["permute"](x.array, y.array, order)
+    y.assert_equals(x.array.transpose(order))
+
+
+def test_rows_are_flattened_only_for_launches_that_start_at_their_first_column(device):
+    place = "(bid(0), 0, bid(1) + skip)"
+    line = f"store(y, {place}, load(x, {place}, (32, 4, 63)))"
+    kernel = kernel_of("x, y, skip", line, grid="cdiv(y.shape[0], 32), 1")
+    x = Placed((70, 4, 63), BF16, 1, order="F").array
+    for skip in (0, 1, -1, 0):
+        y = Placed((70, 5, 63), BF16, 3, seed=1)
+        expected = y.array.copy()
+        expected[:, :4] = expected[:, :4] if skip else x
+        kernel(x, y.array, skip)
+        y.assert_equals(expected)
+    compiled = kernel.compile(x, y.array, 0)
+    assert "v4" in global_accesses(compiled.ptx, "st")
+    assert compiled.ptx.count("bar.sync") == 1, "they pass through shared memory once"
+
+
 def test_permute_refuses_an_output_that_it_would_not_fill():
     permute, x = script("permute")["permute"], np.ones((2, 3, 4))
     with pytest.raises(ValueError, match="contiguous"):

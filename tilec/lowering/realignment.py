@@ -151,7 +151,7 @@ def store_shifted(
     step: int | None = None,
     **place: Any,
 ) -> None:
-    """For rows that may start anywhere, from any layout.
+    """For rows that may start anywhere, from any layout. That may have a row as two last axes.
 
     Writing part of a sector costs a read of it from memory. So tiles may be made to overlap, `step`
     apart, and each then writes from its first boundary between sectors to that of the next tile.
@@ -164,8 +164,11 @@ def store_shifted(
     registers = words.in_runs(axis)
     view, at_ends = view.at(words, registers[::run]), view.at(ends, np.arange(ends.registers))
     own, following = Part.whole(words), Part.whole(words).starting_at(axis, run)
-    written = replace(layout, shape=box) if layout.padded_shape[axis] >= box[axis] else layout
-    arrangement = arrange((Part.whole(written)._replace(shape=box),), own, data.dtype.size)
+    written = Part.whole(layout)
+    if len(layout.shape) == len(box):
+        fills = layout.padded_shape[axis] >= box[axis]
+        written = Part.whole(replace(layout, shape=box) if fills else layout)._replace(shape=box)
+    arrangement = arrange((written,), own, data.dtype.size, reads=2)
     staged, side = Staged.of(team, data.dtype, arrangement), arrangement.reader
     staged.write(data, arrangement.writers[0], 0)
     place |= own_bytes(view)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,8 @@ class Side:
     """The axes, fastest first."""
     item: int
     widest: int = MAX_ACCESS_BYTES
+    leading: tuple[int, ...] = ()
+    """The pitches of its first axes, if those are the other side's."""
 
     @property
     def layout(self) -> Distribution:
@@ -54,7 +57,9 @@ class Side:
     def pitches(self) -> Table:
         extents = [self.part.shape[axis] for axis in self.order]
         inside = (math.prod(extents[: self.order.index(axis)]) for axis in range(len(extents)))
-        return self.item * np.fromiter(inside, np.int64)
+        pitches = self.item * np.fromiter(inside, np.int64)
+        pitches[: len(self.leading)] = self.leading
+        return pitches
 
     @cached_property
     def width(self) -> int:
@@ -145,13 +150,14 @@ class Arrangement(NamedTuple):
     writers: tuple[Side, ...]
     reader: Side
     swizzle: Swizzle
+    reads: int = 1
 
     @property
     def cost(self) -> float:
         return self.weighed(lambda side: side.cost(self.swizzle))
 
     def weighed(self, cost: Callable[[Side], float]) -> float:
-        readers = 1 if self.reader.part.is_whole else _SLICES_EXPECTED
+        readers = self.reads if self.reader.part.is_whole else _SLICES_EXPECTED
         return sum(map(cost, self.writers)) + readers * cost(self.reader)
 
     @property
@@ -160,20 +166,27 @@ class Arrangement(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def arrange(sources: tuple[Part, ...], target: Part, item: int) -> Arrangement:
-    """The order and swizzle under which writing and reading take the fewest passes."""
+def arrange(sources: tuple[Part, ...], target: Part, item: int, reads: int = 1) -> Arrangement:
+    """The order and swizzle under which writing and reading take the fewest passes.
+
+    Where shapes differ, elements keep their row-major order within the first axes that are alike.
+    """
+    alike = 0
     if sources[0].shape == target.shape:
         liked = (order for part in (*sources, target) for order in _orders(part.layout))
         orders = [(order, order) for order in dict.fromkeys(liked)]
     else:
         a, b = (tuple(reversed(range(len(part.shape)))) for part in (sources[0], target))
         orders = [(a, b)]
+        alike = len([*takewhile(bool, map(int.__eq__, sources[0].shape, target.shape))])
     best, least = None, math.inf
     for a, b in orders:
-        writers, reader = tuple(Side(part, a, item) for part in sources), Side(target, b, item)
+        reader = Side(target, b, item)
+        leading = tuple(reader.pitches[:alike].tolist())
+        writers = tuple(Side(part, a, item, leading=leading) for part in sources)
         width = max(side.width for side in (*writers, reader))
         for swizzle in _swizzles(width, math.prod(target.shape) * item):
-            choice = Arrangement(writers, reader, swizzle)
+            choice = Arrangement(writers, reader, swizzle, reads)
             if least <= choice.weighed(lambda side: side.least_cost):
                 break
             if (cost := choice.cost) < least:
@@ -196,7 +209,7 @@ class Staged:
 
     @staticmethod
     def of(team: Team, dtype: DType, arrangement: Arrangement) -> Staged:
-        _, reader, swizzle = arrangement
+        _, reader, swizzle, _ = arrangement
         size = math.prod(reader.part.shape) * dtype.size
         size += -size % BANK_ROW if swizzle.bits else 0
         buffer, base = team.scratch("exchange", min(size, piece_bytes(team)))

@@ -96,7 +96,11 @@ class TileAccess(TileOp):
         return [Effect("global", name, self.writes) for name in op.attrs["array"]]
 
     def view(self, op: Op) -> View:
-        return View.of(op, self.tile(op).type, op.operands)
+        return View.of(op, self.window_type(op), op.operands)
+
+    def window_type(self, op: Op) -> Type:
+        tile = self.tile(op)
+        return Type(tile.dtype, op.attrs["flat"]) if "flat" in op.attrs else tile.type
 
     def pinned_threads(self, op: Op) -> int | None:
         return op.attrs["_threads"]  # type: ignore[no-any-return]
@@ -124,7 +128,7 @@ class TileAccess(TileOp):
 
     def lowered_view(self, op: Op, lowering: Lowering) -> View:
         operands = [lowering[x] for x in op.operands[: len(op.operands) - self.writes]]
-        return View.of(op, self.tile(op).type, operands)
+        return View.of(op, self.window_type(op), operands)
 
 
 class Load(TileAccess, Reader):
@@ -183,7 +187,10 @@ def _load_proved(
 
 
 class Store(TileAccess):
-    """The last operand is the tile. With `step`, tiles overlap, as `store_shifted` describes."""
+    """The last operand is the tile. With `step`, tiles overlap, as `store_shifted` describes.
+
+    With `flat`, the window has that shape, in which the tile's last two axes are one.
+    """
 
     writes = True
 
@@ -196,7 +203,7 @@ class Store(TileAccess):
         team, tile, arrays = lowering.team, self.tile(op), op.attrs["array"]
         view = self.lowered_view(op, lowering)
         if op.attrs.get("realigned") == SHIFTED:
-            held = lowering.has_layout(tile)
+            held = lowering.has_layout(tile) or "flat" in op.attrs
             layout = lowering.layout(tile) if held else view.coalesced_layout(team.threads)
             data = lowering.fragment(tile, layout)
             store_shifted(team, view, layout, data, op.attrs.get("step"), memory=arrays)

@@ -46,17 +46,17 @@ def _gains(view: View, reduces: bool, prover: Prover) -> bool:
     else:
         awkward = row < _SHORT_ROW or row * shape[outer] % WORD == 0
 
-    def is_row_length(value: Value) -> bool:
-        gap = scaled_sum((1, prover.form(value)), (-1, {None: shape[inner]}))
+    def equals(value: Value, number: int) -> bool:
+        gap = scaled_sum((1, prover.form(value)), (-1, {None: number}))
         return all(prover.never_positive(scaled_sum((sign, gap))) for sign in (1, -1))
 
     return (
         awkward
         and shape[outer] > 1
-        and view.origins[inner].fact.exact == 0
         and facts.mul(view.origins[outer].fact, Fact(0, 4 * row)).fits(index)
-        and is_row_length(view.extents[inner])
-        and is_row_length(view.strides[outer])
+        and equals(view.extents[inner], shape[inner])
+        and equals(view.strides[outer], shape[inner])
+        and equals(view.origins[inner], 0)
     )
 
 

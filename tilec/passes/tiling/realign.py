@@ -13,6 +13,7 @@ from tilec.lowering.protocol import Reader, TileAxis
 from tilec.lowering.realignment import PEELED, SHIFTED, WORD, padded_to_words
 from tilec.ops.indexing import IndexedAccess
 from tilec.ops.memory import TileAccess
+from tilec.ops.rows import REGROUP
 from tilec.passes.tiling.axes import Dimension, can_retile, dimensions
 from tilec.passes.tiling.split import PART
 
@@ -72,6 +73,13 @@ def choose_realignment(body: Region, launch: LaunchFacts, clustered: bool, thrif
             op.attrs, views[op] = op.attrs | {"realigned": way}, view
     if any("realigned" in op.attrs for op in views) and can_retile(body):
         _describe_loads(views, dimensions(body), Prover(launch))
+    for op in views:
+        # Shared memory joins short rows up as well, so they need not pass through it twice.
+        shifts = not op.results and op.attrs.get("realigned") == SHIFTED
+        if shifts and (regroup := op.operands[-1].made_by(REGROUP)):
+            (rows,), flat = regroup.operands, regroup.result.shape
+            if len(rows.shape) > len(flat):
+                op.operands[-1], op.attrs = rows, op.attrs | {"flat": flat}
 
 
 def _way_for_window(op: Op, view: View, clustered: bool) -> str | None:
