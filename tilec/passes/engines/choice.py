@@ -59,9 +59,7 @@ def threads_for(problem: Problem, target: Target) -> int:
         return WARPGROUP * (3 if strips % 3 == 0 and strips % 2 else min(strips, 2))
     words = math.prod(problem.shape) * problem.accumulator.size // 4
     warps = words // WARP // (64 if words > 4096 else 16)
-    # With no ldmatrix for f64, its warps read their operands slowly, and so take larger pieces.
-    is_large = words >= 8192 and problem.accumulator.part is not f64
-    return WARP * (8 if is_large else min(1 << max(warps, 1).bit_length() - 1, 8))
+    return WARP * min(1 << max(warps, 1).bit_length() - 1, 8) if words < 8192 else 8 * WARP
 
 
 def threads_beside(products: Iterable[Op], body: Region) -> int:
