@@ -136,6 +136,17 @@ def test_with_no_k_it_is_the_activation_of_beta_c(device, dtype):
     assert_holds(d, np.maximum(2 * wide(c), 0))
 
 
+@pytest.mark.parametrize("factor", ["alpha", "scale_A", "scale_B", "grouped"])
+def test_a_sum_of_no_terms_is_zero_whatever_scales_it(device, factor):
+    a, c = np.empty((8, 0), np.float32), np.full((8, 8), 3, np.float32)
+    d, given = np.empty_like(c), np.inf if factor == "alpha" else np.full(8, np.nan, np.float32)
+    if factor == "grouped":
+        tilec.op.GroupedGemm([a], [a.T], [c], [d], alpha=np.inf, beta=2).run()
+    else:
+        Gemm(a, a.T, c, d, beta=2).run(**{factor: given})
+    assert_holds(d, 2 * wide(c))
+
+
 def test_an_empty_d_launches_nothing(device):
     assert Gemm(*operands(m=0)).run().D.size == 0
 
