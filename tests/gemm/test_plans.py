@@ -109,6 +109,20 @@ def test_the_chosen_kernels_use_tma_and_wgmma_and_do_not_spill(shape, dtype, out
     assert [assemble(code.ptx, code.target).spilled_bytes for code in codes] == [0] * len(codes)
 
 
+@pytest.mark.ptxas
+def test_a_multiprocessor_holds_two_blocks_of_a_large_f64_product():
+    (code,) = planned(4096, 4096, 4096, np.float64).compiled().codes
+    launch = code.plan.launches[0]
+    assert 2 * launch.shared_bytes < code.target.shared_bytes
+    assert 2 * launch.threads * assemble(code.ptx, code.target).registers <= 1 << 16
+
+
+def test_small_tiles_do_not_take_several_waves_over_factors_that_outgrow_the_cache():
+    (schedule,) = planned(1685, 3584, 18944, b_order="F").steps.schedules
+    rows, columns, _ = schedule.tile.threadblock_shape
+    assert rows * columns > 144 * 128
+
+
 def test_clusters_share_loads_even_if_c_is_d():
     a, d = (np.empty((4096, 4096), BF16) for _ in range(2))
     assert "multicast" in Gemm(a, a, d, d, beta=1).compile().ptx

@@ -62,6 +62,8 @@ _WITHOUT_TMA = 1.2
 """A step's time where threads fill the ring."""
 _HIDDEN_STORE = 0.35
 """The part of a store that runs under the next tile's loop, where tiles do not alternate."""
+_OUTGROWN = 1.1
+"""A step's time where tiles alternate, and L2 keeps neither factor from one wave to the next."""
 _RING_BYTES = 208 << 10
 _SHARPNESS = 5
 _STEP_SHARPNESS = 8
@@ -168,10 +170,13 @@ class Model:
         waves = math.ceil(full)
         loop = self.steps(tile) * self._step(tile, min(full, 1), aligned, terms)
         store, alternates = self._store(tile, problem.output_item, problem.aligned_output)
+        sizes = self._sizes(m, n)
+        if alternates and waves > 1 and min(sizes) / problem.batch > self.machine.cache_bytes / 4:
+            loop *= _OUTGROWN
         wave = _overlapped(loop, store / 2) if alternates else loop + store * (1 - _HIDDEN_STORE)
         written = problem.batch * m * n * problem.output_item
         readers = cdiv(n, tile.threadblock_shape[1]), cdiv(m, tile.threadblock_shape[0])
-        memory = self._memory(self._sizes(m, n), [x <= MOST_READERS for x in readers], written)
+        memory = self._memory(sizes, [x <= MOST_READERS for x in readers], written)
         start = _CLUSTER_START * (tile.cluster > 1)
         return start + _overlapped((waves - 1) * wave + loop, memory) + store
 
