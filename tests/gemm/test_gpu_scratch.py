@@ -7,7 +7,7 @@ import pytest
 
 from gemm.test_gpu import exact, planned
 from tilec_runtime.driver import checked, get_device
-from tilec_runtime.scratch import KEEPING_STREAMS, Scratch
+from tilec_runtime.scratch import KEEPING_STREAMS, LASTING_STREAMS, Scratch
 from tilec_runtime.streams import LEGACY_STREAM, PER_THREAD_STREAM
 
 pytestmark = pytest.mark.gpu
@@ -98,13 +98,14 @@ def test_streams_come_and_go_during_the_capture_of_another(torch, gpu):
     plan, product = counting(torch)
     scratch, graph, count = Scratch(gpu), torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
     captured, side, *others = (torch.cuda.Stream() for _ in range(KEEPING_STREAMS + 2))
-    owned = [address_on(scratch, each.cuda_stream) for each in (captured, *others[1:])]
+    others.insert(1 + LASTING_STREAMS, captured)  # the first that can be inherited from
+    owned = {each: address_on(scratch, each.cuda_stream) for each in others[1:]}
     with torch.cuda.graph(graph, stream=captured):
         count += 1
-        for _ in range(KEEPING_STREAMS + 1):
+        for _ in range(2 * KEEPING_STREAMS):
             inherited = address_on(scratch, others[0].cuda_stream)
             plan.run(sync=False, stream=side)
     graph.replay()
     torch.cuda.synchronize()
-    assert inherited == owned[0] and count.item() == 1
-    assert torch.equal(plan.D, (KEEPING_STREAMS + 1) * product)
+    assert inherited == owned[captured] and count.item() == 1
+    assert torch.equal(plan.D, 2 * KEEPING_STREAMS * product)
