@@ -249,3 +249,33 @@ def test_a_row_that_is_scattered_to_twice_takes_each_element_from_one_of_them(de
     x, y = Placed((8, 127), np.float32).array, Placed((4, 127), np.float32, 1)
     kernel(x, y.array)
     y.assert_equals(np.where(y.array == x[::2], x[::2], x[1::2]))
+
+
+@pytest.mark.parametrize("writes", ["store(y, (0, c), total)", "scatter(y, at, total)"])
+@pytest.mark.parametrize(
+    "tile",
+    ["load(x, (0, c), (16, 128), padding_mode=PaddingMode.ZERO)", "gather(x, at, padding_value=0)"],
+)
+def test_padding_that_a_later_iteration_stores_is_zero(device, tile, writes):
+    kernel = kernel_of(
+        "x, y",
+        "total, count = zeros((16, 128), f16), cdiv(x.shape[1], 128)",
+        "for turn in range(count):",
+        "    c = count - 1 - turn",
+        "    at = 15 - arange(16)[:, None], c * 128 + arange(128)",
+        f"    total += {tile}",
+        f"    {writes}",
+    )
+    x, y = Placed((16, 181), np.float16).array, Placed((16, 181), np.float16)
+    expected = x.copy()
+    expected[:, :53] += x[:, 128:]
+    kernel(x, y.array)
+    y.assert_equals(expected[:: 1 if ("gather" in tile) == ("scatter" in writes) else -1])
+
+
+def test_padding_to_words_does_not_take_a_gather_over_its_limit(device):
+    rows = "gather(x, (95 - arange(96)[:, None], arange(137)))"
+    kernel = kernel_of("x, y", "hint warps = 1", f"store(y, (0, 0), {rows})")
+    x, y = Placed((96, 137), np.int8, 1).array, Placed((96, 137), np.int8)
+    kernel(x, y.array)
+    y.assert_equals(x[::-1])

@@ -151,7 +151,8 @@ def store_shifted(
     step: int | None = None,
     **place: Any,
 ) -> None:
-    """For rows that may start anywhere, from any layout. That may have a row as two last axes.
+    """For rows that may start anywhere, from any layout. If that has one axis more than the view,
+    its last two together make a row. `place` has the stores' `memory` and other attributes.
 
     Writing part of a sector costs a read of it from memory. So tiles may be made to overlap, `step`
     apart, and each then writes from its first boundary between sectors to that of the next tile.

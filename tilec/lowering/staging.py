@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -169,20 +168,21 @@ class Arrangement(NamedTuple):
 def arrange(sources: tuple[Part, ...], target: Part, item: int, reads: int = 1) -> Arrangement:
     """The order and swizzle under which writing and reading take the fewest passes.
 
-    Where shapes differ, elements keep their row-major order within the first axes that are alike.
+    Where shapes differ, elements keep their row-major order within the first axes that both have.
     """
-    alike = 0
+    common = 0
     if sources[0].shape == target.shape:
         liked = (order for part in (*sources, target) for order in _orders(part.layout))
         orders = [(order, order) for order in dict.fromkeys(liked)]
     else:
         a, b = (tuple(reversed(range(len(part.shape)))) for part in (sources[0], target))
         orders = [(a, b)]
-        alike = len([*takewhile(bool, map(int.__eq__, sources[0].shape, target.shape))])
+        pairs = enumerate(zip(sources[0].shape, target.shape, strict=False))
+        common = next((axis for axis, (old, new) in pairs if old != new), 0)
     best, least = None, math.inf
     for a, b in orders:
         reader = Side(target, b, item)
-        leading = tuple(reader.pitches[:alike].tolist())
+        leading = tuple(reader.pitches[:common].tolist())
         writers = tuple(Side(part, a, item, leading=leading) for part in sources)
         width = max(side.width for side in (*writers, reader))
         for swizzle in _swizzles(width, math.prod(target.shape) * item):

@@ -20,6 +20,7 @@ from tilec.isa.arithmetic import or_, xor
 from tilec.isa.conversion import pick, register, spread
 from tilec.isa.memory import MAX_ACCESS_BYTES
 from tilec.layout.distribution import Distribution
+from tilec.limits import MAX_THREAD_SHARE
 from tilec.lowering.access import Accesses, Edges, View
 from tilec.lowering.coalescing import is_wasteful
 from tilec.lowering.code_size import check_share
@@ -149,7 +150,9 @@ class IndexedAccess(TileOp):
 
     def _best_layout(self, op: Op, threads: int) -> Distribution:
         if "realigned" in op.attrs and (rows := self.rows(op)):
-            return rows.coalesced_layout(threads)
+            words = rows.coalesced_layout(threads)
+            if words.registers <= MAX_THREAD_SHARE:  # with its padding
+                return words
         if "ragged" not in op.attrs:
             return self.coalesced_layout(op, threads)
         shape, order = self.tile(op).shape, self.fastest_axes(op)

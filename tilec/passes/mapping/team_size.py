@@ -10,7 +10,6 @@ from tilec.isa.threads import (
 )
 from tilec.lowering.protocol import communicates, cuts_tiles, is_per_thread, view_of
 from tilec.lowering.team import Team
-from tilec.ops.indexed import GATHER
 from tilec.ops.indexing import IndexedAccess
 from tilec.ops.joins import CONCATENATE
 from tilec.ops.reductions import REDUCE
@@ -34,7 +33,8 @@ def team_for_tiles(body: Region, split: Split) -> Team:
     ops = list(body.walk())
     types = [value.type for op in ops for value in (*op.operands, *op.results)]
     accessed = [view.type for view in map(view_of, ops) if view]
-    accessed += [op.kind.tile(op).type for op in ops if isinstance(op.kind, IndexedAccess)]
+    indexed = {op: op.kind.tile(op).type for op in ops if isinstance(op.kind, IndexedAccess)}
+    accessed += indexed.values()
     moved = max((type.size * type.dtype.size for type in accessed), default=0)
     elements = max((type.size for type in types), default=0)
     # Each reduction costs every thread its shuffles, so a chain of them suits fewer threads.
@@ -42,7 +42,7 @@ def team_for_tiles(body: Region, split: Split) -> Team:
     # A thread that has a vector of each half of a tile can take them apart for free.
     cuts = any(map(cuts_tiles, ops))
     # Finding a misaligned row costs a thread more than moving a vector of it.
-    seeks = any(op.kind is GATHER and "realigned" in op.attrs for op in ops)
+    seeks = any("realigned" in op.attrs and not op.writes for op in indexed)
     share = BYTES_PER_THREAD * (4 if reductions > 1 or seeks else 2 if cuts else 1)
     # A join is free only if each thread has a share of the pieces, so their size is a limit too.
     joins = [op for op in ops if op.kind is CONCATENATE and op.result.type.size == elements]

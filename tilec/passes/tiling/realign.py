@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from tilec.analysis.host import LaunchFacts, host_expr
 from tilec.analysis.linear import Prover
+from tilec.ir.control import is_loop
 from tilec.ir.nodes import Op, Region
 from tilec.lowering.access import LINE, Edges, View
-from tilec.lowering.protocol import Reader, TileAxis
+from tilec.lowering.protocol import Reader
 from tilec.lowering.realignment import PEELED, SHIFTED, WORD, padded_to_words
 from tilec.ops.indexing import IndexedAccess
 from tilec.ops.memory import TileAccess
@@ -23,8 +24,8 @@ SMALLEST_TILE = 4 * LINE
 """One word for each thread of a warp."""
 _LARGEST_SHIFTED_TILE = 1 << 16
 """What shared memory takes in one piece."""
-_WIDEST_GATHER, _WIDEST_SCATTER = 2, 4
-"""The bytes of the widest accesses that shifting beats, where indices choose the rows."""
+_NARROW_GATHER, _NARROW_SCATTER = 2, 4
+"""In bytes. Where indices choose the rows, shifting beats accesses up to this wide."""
 _CHOICES = "realigned", "transposed", "unpadded"
 
 
@@ -51,7 +52,7 @@ def can_shift(view: View, growth: int = 1) -> bool:
 
 
 def choose_realignment(body: Region, launch: LaunchFacts, clustered: bool, thrifty: bool) -> None:
-    """Sets each access's `realigned`, and a load's `transposed` and `unpadded`.
+    """Sets each access's `realigned`, a load's `transposed` and `unpadded`, and a store's `flat`.
 
     `thrifty` keeps stores out of shared memory.
     """
@@ -72,14 +73,21 @@ def choose_realignment(body: Region, launch: LaunchFacts, clustered: bool, thrif
         if view and way and (op.results or way == PEELED or (can_shift(view) and not thrifty)):
             op.attrs, views[op] = op.attrs | {"realigned": way}, view
     if any("realigned" in op.attrs for op in views) and can_retile(body):
-        _describe_loads(views, dimensions(body), Prover(launch))
+        _describe_loads(body, views, Prover(launch))
     for op in views:
-        # Shared memory joins short rows up as well, so they need not pass through it twice.
-        shifts = not op.results and op.attrs.get("realigned") == SHIFTED
-        if shifts and (regroup := op.operands[-1].made_by(REGROUP)):
-            (rows,), flat = regroup.operands, regroup.result.shape
-            if len(rows.shape) > len(flat):
-                op.operands[-1], op.attrs = rows, op.attrs | {"flat": flat}
+        if not op.results and op.attrs.get("realigned") == SHIFTED:
+            _absorb_regrouping(op)
+
+
+def _absorb_regrouping(store: Op) -> None:
+    """A shifted store's buffer can join short rows, so that they pass through shared memory once.
+
+    Only flattening regroups, and it copies the kernel, so a later attempt never sees this.
+    """
+    if regroup := store.operands[-1].made_by(REGROUP):
+        (rows,), flat = regroup.operands, regroup.result.shape
+        if len(rows.shape) > len(flat):
+            store.operands[-1], store.attrs = rows, store.attrs | {"flat": flat}
 
 
 def _way_for_window(op: Op, view: View, clustered: bool) -> str | None:
@@ -91,16 +99,18 @@ def _way_for_window(op: Op, view: View, clustered: bool) -> str | None:
 
 def _way_for_rows(op: Op, view: View, vector: int, launch: LaunchFacts) -> str | None:
     axis, item = view.tile_order[0], view.type.dtype.size
-    if vector * item > (_WIDEST_GATHER if op.results else _WIDEST_SCATTER) or not _is_long(view):
+    if vector * item > (_NARROW_GATHER if op.results else _NARROW_SCATTER) or not _is_long(view):
         return None
     extent = host_expr(view.extents[axis])
     is_short = extent is not None and launch.observe(("lt", extent, SHORTEST_ROW // item))
     return None if is_short else SHIFTED
 
 
-def _describe_loads(
-    views: dict[Op, View], known: dict[TileAxis, Dimension], prover: Prover
-) -> None:
+def _describe_loads(body: Region, views: dict[Op, View], prover: Prover) -> None:
+    known, loops = dimensions(body), list(filter(is_loop, body.walk()))
+    carried = {param for loop in loops for region in loop.regions for param in region.params}
+    changing = carried | {result for loop in loops for op in loop.walk() for result in op.results}
+
     def dimension(op: Op, axis: int) -> Dimension | None:
         return known.get((op.result if op.results else op.operands[-1], axis))
 
@@ -119,9 +129,11 @@ def _describe_loads(
         assert isinstance(op.kind, Reader)
         zeros = op.kind.zero_fills(op) or not any(any(view.edges[axis]) for axis in slower)
         if "realigned" in op.attrs and any(view.edges[first]) and zeros:
-            along = known[op.result, first]
+            along, own = known[op.result, first], view.windows[first]
+            if not carried.isdisjoint(along.axes) and {own.origin, own.extent} & changing:
+                continue  # a later iteration's store has another window under the same names
             if all(is_lanewise(mixer, along) for mixer in along.mixers) and all(
-                prover.alike(view.windows[first], window)
+                prover.alike(own, window)
                 for store, written in stores.items()
                 for axis, window in enumerate(written.windows)
                 if dimension(store, axis) is along
