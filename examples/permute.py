@@ -36,6 +36,8 @@ def _tile(inner, height, width, axes, item):
     if axes[last - 1] == last and width <= 2 * NARROW:
         fits = height * width <= room
         return 1, height if fits else _even_share(height, room // (2 * width), item), width
+    if width > NARROW and 2 * height < min(side, room // side):
+        return 1, height, 2 * side
     if width > NARROW:
         return 1, _even_share(height, min(side, room // side), item), side
     rows = _even_share(height, side // 4, item)
