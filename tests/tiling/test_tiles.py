@@ -194,12 +194,25 @@ def test_a_tile_stays_whole_if_its_parts_would_race(device):
     x.assert_equals(expected)
 
 
-def test_a_load_of_indices_does_not_make_a_lookup_a_transposition():
+@pytest.mark.parametrize(("width", "fastest"), [(1024, 0), (1001, 1)])
+def test_a_lookup_keeps_its_order_unless_neighbours_along_a_row_share_sectors(width, fastest):
     lines = "words = load(ids, (bid(0),), (16,))", "columns = bid(1) * 256 + arange(256)"
     lines += ("store(out, (bid(0), bid(1)), gather(table, (words[:, None], columns)))",)
     kernel = kernel_of("table, ids, out", *lines, grid="out.shape[0] // 16, out.shape[1] // 256")
-    table, out = np.zeros((9, 1024), BF16), np.zeros((1600, 1024), BF16)
-    assert "%blocks0.factor" in kernel.compile(table, np.zeros(1600, np.int32), out).thread_ir
+    table, out = np.zeros((9, width), BF16), np.zeros((1600, width), BF16)
+    text = kernel.compile(table, np.zeros(1600, np.int32), out).thread_ir
+    assert f"%blocks{fastest}.factor" in text
+
+
+@pytest.mark.parametrize(("length", "flattened"), [(65, False), (33, True)])
+def test_rows_to_transpose_are_joined_only_if_too_short_to_realign(device, length, flattened):
+    line = f"store(y, (0, bid(0)), transpose(load(x, (bid(0), 0), (128, {length}))))"
+    kernel = kernel_of("x, y", line, grid="cdiv(x.shape[0], 128)")
+    x, y = Placed((301, length), BF16, 1).array, Placed((length, 301), BF16, seed=1)
+    kernel(x, y.array)
+    y.assert_equals(x.T)
+    told = " ".join(str(kernel.compile(x, y.array).explain()).split())
+    assert ("one long row" in told, "whole sectors" in told) == (flattened, not flattened)
 
 
 @pytest.mark.parametrize("total", ["{x} + {r}", "{r} + {x}"])
@@ -214,7 +227,9 @@ def test_a_transposition_with_a_residual_follows_its_stores(device, total):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, BF16, np.float32, np.complex128])
-@pytest.mark.parametrize("shape", [(75, 7, 45), (63, 9, 131), (255, 3, 17), (301, 2, 70)])
+@pytest.mark.parametrize(
+    "shape", [(75, 7, 45), (63, 9, 131), (255, 3, 17), (301, 2, 70), (530, 2, 7)]
+)
 @pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0)])
 def test_permute_into_short_rows(device, dtype, shape, order):
     x, y = Placed(shape, dtype, 1), Placed([shape[a] for a in order], dtype, 3, seed=1)

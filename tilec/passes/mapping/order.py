@@ -21,6 +21,7 @@ from tilec.isa.threads import (
     cluster_rank,
 )
 from tilec.lowering.protocol import view_of
+from tilec.lowering.realignment import SHIFTED
 from tilec.lowering.team import TRUE, ZERO
 from tilec.numerics.integer import divide
 from tilec.ops.creation import BLOCK_ID
@@ -138,18 +139,21 @@ def _axis_along_memory(
         return None
     read: set[int] = set()
     written: set[int] = set()
-    sizes = set()
+    sizes, shares_sectors = set(), False
     for op in ops:
         view = view_of(op)
         if view is not None and view.contiguous_axis is not None:
             (read if op.results else written).update(axes_of(view.origins[view.contiguous_axis]))
             sizes.add(view.type.size)
+            shares_sectors |= op.writes and op.attrs.get("realigned") == SHIFTED
     if len(read - written) == len(written) == len(sizes) == 1:  # a transposition
         # Following the stores is best, unless that would read each short row at several times.
         (across,), (down,) = read - written, written
         is_short = ("lt", extents[across], ("min", extents[down], SHORT_AXIS))
         return across if launch.observe(is_short) else down
-    return (read | written).pop() if len(read | written) == 1 else None
+    # L2 joins up the parts of a sector only if they come close together.
+    along = written if shares_sectors else read | written
+    return along.pop() if len(along) == 1 else None
 
 
 def host_product(extents: Sequence[Expr]) -> Expr:

@@ -11,7 +11,7 @@ from tilec.ir.builder import builder
 from tilec.ir.elementwise import Elementwise
 from tilec.ir.facts import Fact
 from tilec.ir.kernel import KernelIR
-from tilec.ir.nodes import Constant, Op, Value
+from tilec.ir.nodes import Constant, Op, Region, Value
 from tilec.ir.numbers import constant
 from tilec.ir.remarks import remark
 from tilec.ir.rewriter import Rewriter
@@ -22,7 +22,8 @@ from tilec.lowering.protocol import communicates
 from tilec.lowering.realignment import WORD
 from tilec.ops.rows import regrouped
 from tilec.ops.shapes import permuted, reshaped
-from tilec.passes.tiling.axes import accesses_of
+from tilec.passes.tiling.axes import accesses_of, dimensions
+from tilec.passes.tiling.realign import realignment
 from tilec.passes.tiling.resize import regridded
 
 _SHORT_ROW = 512
@@ -32,7 +33,19 @@ _SHORT_ROW = 512
 def flatten_short_rows(kernel: KernelIR, launch: LaunchFacts) -> KernelIR:
     prover, reduces = Prover(launch), any(map(communicates, kernel.body.walk()))
     chosen = {op: view for op, view in accesses_of(kernel.body) if _gains(view, reduces, prover)}
+    if chosen:
+        _keep_rows_to_transpose(kernel.body, chosen)
     return regridded(kernel, _Flattener(chosen).run(kernel.body)) if chosen else kernel
+
+
+def _keep_rows_to_transpose(body: Region, chosen: dict[Op, View]) -> None:
+    """Joining them would fix the length of a store's rows, whose tiles could then not overlap."""
+    known = dimensions(body)
+    stores = ((op, view) for op, view in accesses_of(body) if op.writes and op not in chosen)
+    written = {known.get((op.operands[-1], view.tile_order[0])) for op, view in stores}
+    for op, view in [*chosen.items()]:
+        if op.results and known[op.result, view.tile_order[1]] in written and realignment(view):
+            del chosen[op]
 
 
 def _gains(view: View, reduces: bool, prover: Prover) -> bool:
