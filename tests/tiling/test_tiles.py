@@ -215,6 +215,13 @@ def test_rows_to_transpose_are_joined_only_if_too_short_to_realign(device, lengt
     assert ("one long row" in told, "whole sectors" in told) == (flattened, not flattened)
 
 
+def test_storing_one_number_for_each_row_is_no_transposition():
+    lines = "rows = load(x, (bid(0), 0), (16, 137))", "store(y, (bid(0),), sum(rows, axis=1))"
+    kernel = kernel_of("x, y", *lines, grid="cdiv(x.shape[0], 16)")
+    compiled = kernel.compile(np.zeros((1600, 137), BF16), np.zeros(1600, BF16))
+    assert "one long row" in " ".join(str(compiled.explain()).split())
+
+
 @pytest.mark.parametrize("total", ["{x} + {r}", "{r} + {x}"])
 def test_a_transposition_with_a_residual_follows_its_stores(device, total):
     x, r = "transpose(load(x, (j, i), (64, 64)))", "load(r, (i, j), (64, 64))"

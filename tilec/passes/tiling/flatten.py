@@ -41,11 +41,17 @@ def flatten_short_rows(kernel: KernelIR, launch: LaunchFacts) -> KernelIR:
 def _keep_rows_to_transpose(body: Region, chosen: dict[Op, View]) -> None:
     """Joining them would fix the length of a store's rows, whose tiles could then not overlap."""
     known = dimensions(body)
-    stores = ((op, view) for op, view in accesses_of(body) if op.writes and op not in chosen)
-    written = {known.get((op.operands[-1], view.tile_order[0])) for op, view in stores}
+    crossings = {
+        (known.get((op.operands[-1], view.tile_order[0])), known.get((op.operands[-1], other)))
+        for op, view in accesses_of(body)
+        if op.writes and op not in chosen
+        for other in view.tile_order[1:]
+    }
     for op, view in [*chosen.items()]:
-        if op.results and known[op.result, view.tile_order[1]] in written and realignment(view):
-            del chosen[op]
+        if op.results and realignment(view):
+            inner, outer = (known.get((op.result, axis)) for axis in view.tile_order[:2])
+            if (outer, inner) in crossings:
+                del chosen[op]
 
 
 def _gains(view: View, reduces: bool, prover: Prover) -> bool:
