@@ -8,10 +8,10 @@ import numpy as np
 import tilec
 from tilec import cute
 
-TILE_BYTES = 16384
+TILE_BYTES = 4096
 SECTOR_BYTES = 32
-LINE_BYTES = 128
-"""Only if it knows the targets within a cache line can the compiler move that line together."""
+NEAR_BYTES = 256
+"""Only if it knows the targets within so many bytes can the compiler move those bytes together."""
 LANE_QUBITS = 5
 SHUFFLED = 512
 
@@ -91,7 +91,7 @@ def around(state, targets, rest):
 
 @tilec.kernel
 def gate_kernel(state, matrix, far, controls, skips, NEAR: tilec.Constant, WIDTH: tilec.Constant):
-    """`NEAR` has the targets within a line, and `far` the others, as run-time values.
+    """`NEAR` has the low targets, and `far` the others, as run-time values.
 
     The qubits that are not in `far` number the tiles, and in their `WIDTH` low bits the columns of
     one. A control is a bit of a column, in the mask `controls`, or of a tile, in the tuple `skips`.
@@ -143,7 +143,7 @@ def launch_of(state, gate):
     """The grid and the arguments of `gate_kernel`."""
     dtype, targets = dtype_of(state, gate.qubits), sorted(gate.targets)
     matrix = _scalars(Gate(gate.matrix, gate.targets).matrix_on(targets), dtype)
-    near = tuple(t for t in targets if dtype.itemsize << t < LINE_BYTES)
+    near = tuple(t for t in targets if dtype.itemsize << t < NEAR_BYTES)
     far = tuple(targets[len(near) :])
     tile = TILE_BYTES // dtype.itemsize
     width = tile.bit_length() - 1 - len(far)

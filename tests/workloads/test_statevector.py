@@ -120,14 +120,14 @@ def test_twenty_layers_take_few_passes(rng):
     assert len(list(schedule.passes(gates, 3, 12))) <= 13
 
 
-def test_far_targets_share_kernels_that_move_128_bits_at_a_time(rng):
+def test_far_targets_share_kernels_that_move_each_side_in_one_access(rng):
     state = np.zeros(1 << 16, np.complex64)
-    for count, classes in [(1, 1), (2, 2)]:
-        gates = (random_gate(rng, t) for t in itertools.combinations((4, 5, 9, 15), count))
+    for count, classes, width in [(1, 1, "v4.b32"), (2, 2, "v2.b32")]:
+        gates = (random_gate(rng, t) for t in itertools.combinations((5, 6, 9, 15), count))
         codes = {gate_kernel.compile(*launch_of(state, gate)[1]).ptx for gate in gates}
         assert len(codes) <= classes
         for ptx in codes:
-            assert set(re.findall(r"(?:ld|st)\.global\.(\S+)", ptx)) == {"v4.b32"}
+            assert re.findall(r"(?:ld|st)\.global\.(\S+)", ptx) == [width] * (2 << count)
             assert not re.search(r"\b(div|rem)\.", ptx)
 
 
@@ -171,7 +171,9 @@ def test_mistakes(mistake, message):
     ],
 )
 def test_a_tile_changes_layout_only_where_accesses_would_be_wasteful(
-    rng, dtype, targets, exchanges
+    rng, monkeypatch, dtype, targets, exchanges
 ):
+    # Large enough for each thread to hold 128 bits on every side of two targets.
+    monkeypatch.setattr("examples.statevector.gates.TILE_BYTES", 16384)
     _, arguments = launch_of(np.zeros(1 << 14, dtype), random_gate(rng, targets))
     assert gate_kernel.compile(*arguments).ptx.count("st.shared") == 4 * exchanges
