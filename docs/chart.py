@@ -14,7 +14,7 @@ BEST = "the best peer"
 LINES = [
     ("add, softmax, RMSNorm, transpose", BEST, "Memory-bound kernels", ""),
     ("reductions on rows of 33 to 262,144", BEST, "Any shape", r"\d"),
-    ("offset views, odd permutations", BEST, "Any shape", r"\D"),
+    ("offset views, odd permutations, lookups", BEST, "Any shape", r"\D"),
     ("layer norm, MoE, FFT, scans and more", BEST, "Workloads", ""),
     ("matmul, 2048³ to 8192³", "cuBLAS", "Tensor cores", r"matmul(?!.*sm_80).*cuBLAS"),
     ("matmul in fp8", "torch", "Tensor cores", "matmul, fp8"),
