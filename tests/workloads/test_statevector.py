@@ -15,11 +15,18 @@ from tilec.backend.ptxas import assemble, find_ptxas
 DTYPES = [np.complex64, np.complex128]
 GUARD = 64
 X = np.array([[0, 1], [1, 0]])
+ACCESS = r"(?:ld|st)\.global\.(\S+)"
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def wide_tile(monkeypatch):
+    """Large enough for each thread to hold 128 bits on every side of two targets."""
+    monkeypatch.setattr("examples.statevector.gates.TILE_BYTES", 16384)
 
 
 def one_by_one(gates, how=apply):
@@ -120,15 +127,27 @@ def test_twenty_layers_take_few_passes(rng):
     assert len(list(schedule.passes(gates, 3, 12))) <= 13
 
 
-def test_far_targets_share_kernels_that_move_each_side_in_one_access(rng):
+def far_codes(rng, qubits, count):
+    """The kernels for every choice of `count` targets, which are few and divide by nothing."""
     state = np.zeros(1 << 16, np.complex64)
-    for count, classes, width in [(1, 1, "v4.b32"), (2, 2, "v2.b32")]:
-        gates = (random_gate(rng, t) for t in itertools.combinations((5, 6, 9, 15), count))
-        codes = {gate_kernel.compile(*launch_of(state, gate)[1]).ptx for gate in gates}
-        assert len(codes) <= classes
-        for ptx in codes:
-            assert re.findall(r"(?:ld|st)\.global\.(\S+)", ptx) == [width] * (2 << count)
-            assert not re.search(r"\b(div|rem)\.", ptx)
+    gates = (random_gate(rng, t) for t in itertools.combinations(qubits, count))
+    codes = {gate_kernel.compile(*launch_of(state, gate)[1]).ptx for gate in gates}
+    assert len(codes) <= count
+    assert not any(re.search(r"\b(div|rem)\.", ptx) for ptx in codes)
+    return codes
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, "v4.b32"), (2, "v2.b32")])
+def test_far_targets_share_kernels_that_move_each_side_in_one_access(rng, count, width):
+    for ptx in far_codes(rng, (5, 6, 9, 15), count):
+        assert re.findall(ACCESS, ptx) == [width] * (2 << count)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_far_targets_in_a_wide_tile_move_128_bits_at_a_time(rng, wide_tile, monkeypatch, count):
+    monkeypatch.setattr("examples.statevector.gates.NEAR_BYTES", 128)
+    for ptx in far_codes(rng, (4, 5, 9, 15), count):
+        assert set(re.findall(ACCESS, ptx)) == {"v4.b32"}
 
 
 def test_a_step_crosses_shared_memory_once_and_its_gates_stay_in_registers(rng):
@@ -171,9 +190,7 @@ def test_mistakes(mistake, message):
     ],
 )
 def test_a_tile_changes_layout_only_where_accesses_would_be_wasteful(
-    rng, monkeypatch, dtype, targets, exchanges
+    rng, wide_tile, dtype, targets, exchanges
 ):
-    # Large enough for each thread to hold 128 bits on every side of two targets.
-    monkeypatch.setattr("examples.statevector.gates.TILE_BYTES", 16384)
     _, arguments = launch_of(np.zeros(1 << 14, dtype), random_gate(rng, targets))
     assert gate_kernel.compile(*arguments).ptx.count("st.shared") == 4 * exchanges
